@@ -1,0 +1,199 @@
+"""How functions and steps are declared: a Python signature and a docstring, read once on first use.
+
+A parameter's annotation says what the checker passes for it:
+
+    Typed                       any checked expression
+    Annotated[..., a Type]      a checked expression, fitted to that type
+    Lazy                        the unchecked argument: a lambda, a branch, or an expression over rows
+    str, int, float, bool,
+    list, dict, object          the Python value of a constant expression
+"""
+
+import importlib
+import inspect
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from enum import Enum
+from functools import cached_property
+from types import NoneType, UnionType
+from typing import Annotated, Any, ClassVar, Generic, NamedTuple, TypeVar, Union, get_args, get_origin
+
+from headrace.plan import syntax as s
+from headrace.plan.diagnostics import Code, did_you_mean, error, listing, plural
+from headrace.plan.types import Struct
+
+
+class Parameter(NamedTuple):
+    name: str  # as Python spells it
+    takes: Any  # see the table above; a Type for an annotated one
+    required: bool = True
+    default: Any = None
+    variadic: bool = False
+
+    @property
+    def keyword(self) -> str:
+        return self.name.strip("_").replace("_", "-")
+
+
+def parameters_of(function: Callable[..., Any], skip: int) -> tuple[Parameter, ...]:
+    """The parameters that `function` declares, after its first `skip`."""
+    found = []
+    for item in list(inspect.signature(function).parameters.values())[skip:]:
+        takes = item.annotation
+        if get_origin(takes) in (Union, UnionType):
+            takes = next(option for option in get_args(takes) if option is not NoneType)
+        takes = get_args(takes)[1] if get_origin(takes) is Annotated else get_origin(takes) or takes
+        variadic = item.kind is item.VAR_POSITIONAL
+        required = item.default is item.empty
+        found.append(
+            Parameter(item.name, takes, required and not variadic, None if required else item.default, variadic)
+        )
+    return tuple(found)
+
+
+def match_arguments(
+    owner: str, parameters: Sequence[Parameter], arguments: Sequence[s.Item]
+) -> list[tuple[Parameter, s.Item]]:
+    """Pair each argument with its parameter. In a keyword, `-` and `_` are the same."""
+    by_keyword = {parameter.keyword: parameter for parameter in parameters}
+    usage = [f"`{owner}` takes {listing(by_keyword)}"]
+    pairs: list[tuple[Parameter, s.Item]] = []
+    given = set()
+    for position, argument in enumerate(arguments):
+        if argument.name is not None:
+            parameter = by_keyword.get(argument.name.strip("_").replace("_", "-"))
+            if parameter is None:
+                message = f"`{owner}` has no parameter `{argument.name}`"
+                raise error(
+                    Code.ARGUMENT, message, argument.span, causes=usage, help=did_you_mean(argument.name, by_keyword)
+                )
+        elif position < len(parameters) or (parameters and parameters[-1].variadic):
+            parameter = parameters[min(position, len(parameters) - 1)]
+        else:
+            message = f"`{owner}` takes at most {plural(len(parameters), 'argument')}, but was given {len(arguments)}"
+            raise error(Code.ARGUMENT, message, argument.span, causes=usage)
+        if parameter.name in given and not parameter.variadic:
+            raise error(Code.ARGUMENT, f"`{owner}` was given `{parameter.keyword}` twice", argument.span, causes=usage)
+        given.add(parameter.name)
+        pairs.append((parameter, argument))
+    if missing := [item.keyword for item in parameters if item.required and item.name not in given]:
+        raise error(Code.ARGUMENT, f"`{owner}` needs {listing(missing)}", causes=usage)
+    return pairs
+
+
+class Doc(NamedTuple):
+    """A docstring's parts: its text, its `Parameters:` entries (`name: meaning`) and its `Examples:` lines."""
+
+    text: str
+    parameters: dict[str, str]
+    examples: list[str]
+
+    @property
+    def summary(self) -> str:
+        return " ".join(self.text.partition("\n\n")[0].split())
+
+
+def read_doc(docstring: str | None) -> Doc:
+    text, *rest = re.split(r"^(Parameters|Examples):\n", inspect.cleandoc(docstring or ""), flags=re.MULTILINE)
+    sections = dict(zip(rest[::2], rest[1::2], strict=True))
+    entries = re.findall(r"^    (\S+): (.*(?:\n        .*)*)", sections.get("Parameters", ""), flags=re.MULTILINE)
+    examples = [line[4:] for line in sections.get("Examples", "").rstrip().splitlines()]
+    return Doc(text.strip(), {name: " ".join(meaning.split()) for name, meaning in entries}, examples)
+
+
+class Function:
+    """A function of the expression language. `rule(checker, *arguments)` gives the typed expression of a call."""
+
+    def __init__(
+        self,
+        name: str,
+        rule: Callable[..., Any],
+        signature: Callable[[], Sequence[Parameter]],
+        docstring: str | None,
+        category: str,
+        aggregate_arity: range = range(0),
+    ) -> None:
+        self.name = name
+        self.rule = rule
+        self.signature = signature
+        self.docstring = docstring
+        self.category = category
+        self.aggregate_arity = aggregate_arity  # with this many arguments, a call reduces the rows of a group
+
+    @cached_property
+    def parameters(self) -> Sequence[Parameter]:
+        return self.signature()
+
+
+class Kind(Enum):
+    """What a step must see at once. Streaming, sweeps, change reads and the cluster all read this."""
+
+    ROW_LOCAL = "row-local"
+    ORDER_DEPENDENT = "order-dependent"
+    KEYED = "keyed"
+    WHOLE_INPUT = "whole-input"
+
+
+class Step:
+    """A checked step. The constructor, `(self, checker, *arguments)`, is the type rule; `lower` is the lowering.
+
+    Its public attributes say all that it computes, so that two steps can be compared.
+    """
+
+    ports: ClassVar[tuple[str, ...]] = ("in",)  # the inputs; a chain enters the first unless it names another
+    many_inputs: ClassVar[bool] = False  # the one port takes any number of chains
+    kind = Kind.ROW_LOCAL
+    counted = False  # the step changes the number of rows, so the run counts what leaves it
+    waits_for: tuple[str, ...] = ()  # inputs that must be finished, in an earlier phase, before `lower` is called
+    output: Struct | None = None  # the type of the rows that it gives; None for a sink
+    side_outputs: dict[str, Struct] = {}
+
+    def lower(self, run: Any, *inputs: Any) -> Any:
+        """Give the output rows, or a dict by port with the main output under None. See `frames.services`."""
+        raise NotImplementedError
+
+    def describe(self) -> list[str]:
+        """Lines for `explain`, beyond the step's text and type."""
+        return []
+
+
+Entry = TypeVar("Entry")
+
+
+class Registry(Generic[Entry]):
+    """What the modules of one package declare, by name. A module is imported only when a look-up needs it."""
+
+    def __init__(self, package: str, common: Sequence[str] = ()) -> None:
+        self._package = package
+        self._common = common
+        self._entries: dict[str, Entry] = {}
+
+    def add(self, name: str, entry: Entry) -> None:
+        assert name not in self._entries, f"`{name}` is declared twice in {self._package}"
+        self._entries[name] = entry
+
+    def get(self, name: str) -> Entry | None:
+        if name not in self._entries:
+            modules = self._modules
+            for module in [*([name] if name in modules else []), *self._common, *modules]:
+                importlib.import_module(f"{self._package}.{module}")
+                if name in self._entries:
+                    break
+        return self._entries.get(name)
+
+    def all(self) -> dict[str, Entry]:
+        self.get("")
+        return dict(sorted(self._entries.items()))
+
+    @cached_property
+    def _modules(self) -> list[str]:
+        return list(modules_of(self._package))
+
+
+def modules_of(package: str) -> Iterator[str]:
+    """The names of a package's modules and sub-packages, less private ones, without importing them."""
+    for entry in sorted(os.listdir(importlib.import_module(package).__path__[0])):
+        name = entry.removesuffix(".py")
+        if name.isidentifier() and not name.startswith("_"):
+            yield name
