@@ -1,0 +1,1 @@
+"""Typed expressions as Polars columns: the builder that functions, steps and formats lower with."""

@@ -1,0 +1,144 @@
+"""What one run's callbacks share: column names, where columns came from, warnings, and the first failure."""
+
+import itertools
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from headrace.plan.diagnostics import Code, Diagnostic, HeadraceError
+from headrace.plan.printer import shorten
+from headrace.plan.spans import Place, Span
+
+A = TypeVar("A")
+R = TypeVar("R")
+
+
+class Locatable(Protocol):
+    def place(self, ordinal: int, attribute: str) -> Place:
+        """Where a cell is in its file. This may re-read the file: only failures pay for it."""
+
+
+class Origin(NamedTuple):
+    """An input, and the column that holds each row's position in it, counted from 0."""
+
+    table: Locatable
+    ordinal: str
+
+
+class Cell(NamedTuple):
+    origin: Origin
+    attribute: str
+
+
+class RowFault(Exception):
+    """Raised by a batch function for the row at `index` of its batch.
+
+    `others` gives the index and message of the batch's further faults, and is read only where rows are being rejected.
+    """
+
+    def __init__(
+        self,
+        index: int,
+        message: str,
+        *,
+        help: str | None = None,
+        causes: Sequence[str] = (),
+        code: Code = Code.DATA,
+        others: Iterable[tuple[int, str]] = (),
+    ) -> None:
+        super().__init__(message)
+        self.index = index
+        self.others = others
+        self.diagnostic = Diagnostic(code, message, causes=tuple(causes), help=help)
+        self.span: Span | None = None
+        self.cells: list[tuple[Cell, int]] = []
+
+    @property
+    def position(self) -> list[int]:
+        return [ordinal for _, ordinal in self.cells]
+
+    def located(self) -> HeadraceError:
+        """The fault as an error that points at the data, or at the expression if the value came from no file."""
+        call = self.span.place() if self.span else None
+        if not self.cells:
+            return HeadraceError([self.diagnostic._replace(place=call)])
+        places = [
+            (cell.origin.table.place(ordinal, cell.attribute), cell.attribute) for cell, ordinal in self.cells[:4]
+        ]
+        causes = [f"it comes from the column `{places[0][1]}`"]
+        causes += [f"and from the column `{attribute}` at {place}" for place, attribute in places[1:]]
+        if self.span:
+            causes.append(f"`{shorten(' '.join(self.span.text.split()), 80)}` met it, at {call}")
+        return HeadraceError([self.diagnostic._replace(place=places[0][0], causes=(*self.diagnostic.causes, *causes))])
+
+
+class Cancelled(Exception):
+    """Stops a query once the run has failed or been interrupted."""
+
+
+class Context:
+    def __init__(self, seed: int = 0, warn: Callable[[Diagnostic], None] | None = None) -> None:
+        self.seed = seed
+        self.failure: BaseException | None = None
+        self.warnings: list[Diagnostic] = []
+        self.lineage: dict[str, frozenset[Cell]] = {}  # the input cells that each column was computed from
+        self._announce = warn
+        self._numbers = itertools.count()
+        self._lock = threading.RLock()
+        self._shared: dict[Any, Any] = {}
+        self._cleanups: list[Callable[[], object]] = []
+
+    def new_name(self, like: Iterable[str] = ()) -> str:
+        """A column name unique in the run, for a column computed from those in `like`."""
+        name = f"#{next(self._numbers)}"
+        if cells := self.cells_of(like):
+            self.lineage[name] = cells
+        return name
+
+    def cells_of(self, names: Iterable[str]) -> frozenset[Cell]:
+        return frozenset().union(*[self.lineage.get(name, ()) for name in names])
+
+    def warn(self, diagnostic: Diagnostic) -> None:
+        with self._lock:
+            if diagnostic not in self.warnings:
+                self.warnings.append(diagnostic)
+                if self._announce:
+                    self._announce(diagnostic)
+
+    def fail(self, failure: BaseException) -> None:
+        """Keep the first failure. Batches run side by side, so of two faults in data keep the earlier row's."""
+        with self._lock:
+            kept = self.failure
+            earlier = isinstance(kept, RowFault) and isinstance(failure, RowFault) and failure.position < kept.position
+            if kept is None or earlier:
+                self.failure = failure
+
+    def watched(self, callback: Callable[[A], R]) -> Callable[[A], R]:
+        """Wrap every callback given to Polars in this: Polars keeps only the text of an exception."""
+
+        def call(batch: A) -> R:
+            try:
+                return callback(batch)
+            except BaseException as failure:
+                self.fail(failure)
+                raise Cancelled from None
+
+        return call
+
+    def stop_if_failed(self) -> None:
+        if self.failure is not None:
+            raise Cancelled
+
+    def shared(self, key: Any, make: Callable[[], R], close: Callable[[R], object] | None = None) -> R:
+        """One thing a run for each key, such as a pool or a cache, made on first use and closed at the end."""
+        with self._lock:
+            if key not in self._shared:
+                made = self._shared[key] = make()
+                if close:
+                    self._cleanups.append(lambda: close(made))
+            found: R = self._shared[key]
+            return found
+
+    def close(self) -> None:
+        while self._cleanups:
+            self._cleanups.pop()()

@@ -1,0 +1,59 @@
+"""Computing on the items of lists: each batch is exploded, worked on as rows, and put back together.
+
+`list.eval` cannot see an outer lambda's item, add columns or mask a fallible call; this way can.
+"""
+
+from collections.abc import Callable, Sequence
+
+import polars as pl
+
+from headrace.frames import values as v
+from headrace.frames.builder import Builder
+from headrace.frames.values import Value
+from headrace.plan import typed as x
+from headrace.plan import types as t
+
+
+def each(
+    b: Builder, items: pl.Expr, item_type: t.Type, result_type: t.Type, body: Callable[[Builder, Value], Value]
+) -> pl.Expr:
+    """The list of `body(builder, item)` for each item. The body may read any column of the row."""
+    source = b.name(b.masked(items))
+    item = b.context.new_name([source])
+    position = b.context.new_name()
+    inner = b.inner()
+    inner.extend_identity(pl.col(position))
+    result = inner.name(v.pack(body(inner, inner.keep(v.unpack(pl.col(item), item_type)))))
+    numbered = position in inner.reads
+    captured = sorted((inner.reads | {result}) - inner.made - {item, position, source})
+    dtype = pl.List(v.dtype_of(result_type))
+
+    @b.context.watched
+    def on_batch(columns: Sequence[pl.Series]) -> pl.Series:
+        batch = pl.DataFrame(dict(zip([source, *captured], columns, strict=True)))
+        spread = {item: pl.col(source)} | ({position: pl.int_ranges(pl.col(source).list.len())} if numbered else {})
+        exploded = batch.lazy().with_columns(**spread).explode(list(spread), empty_as_null=False, keep_nulls=False)
+        flat = inner.applied(exploded).select(result).collect(engine="in-memory").to_series()
+        return regrouped(flat, columns[0].list.len())
+
+    inner.seal()
+    return b.column(pl.map_batches([source, *captured], on_batch, return_dtype=dtype, is_elementwise=True))
+
+
+def map_items(b: Builder, items: x.Typed, function: x.Lambda) -> pl.Expr:
+    """`each`, for a checked lambda of one parameter."""
+
+    def body(inner: Builder, item: Value) -> Value:
+        inner.variables[function.variables[0]] = item
+        return inner.lower(function.body)
+
+    return each(b, b.expr(items), function.variables[0].type, function.type, body)
+
+
+def regrouped(flat: pl.Series, lengths: pl.Series) -> pl.Series:
+    """`flat` cut into lists of the given lengths. A null length gives a null list."""
+    ends = pl.col("n").cast(pl.Int64).cum_sum()
+    positions = pl.int_ranges(ends - pl.col("n"), ends, dtype=pl.get_index_type())
+    # Through a callback, because Polars copies a literal Series for every list.
+    lists = positions.list.eval(pl.element().map_batches(lambda at: flat.gather(at), flat.dtype, is_elementwise=True))
+    return lengths.to_frame("n").select(lists).to_series()

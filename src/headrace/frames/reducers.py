@@ -1,0 +1,44 @@
+"""How an aggregate's one lowering serves both the rows of a group and the items of a list."""
+
+from typing import Literal, NamedTuple
+
+import polars as pl
+
+from headrace.frames.builder import Builder
+
+Combine = Literal["sum", "min", "max"]
+
+
+class Reduction(NamedTuple):
+    """One column of a group's result. `combine` merges its results for parts of a group, where that can be done."""
+
+    name: str
+    expr: pl.Expr
+    combine: Combine | None
+
+
+class Reducer:
+    """Reduces the rows of a group. What is done with the reduced values goes through the builder `after`."""
+
+    def __init__(self, after: Builder) -> None:
+        self.after = after
+        self.reductions: list[Reduction] = []
+
+    def reduce(self, expr: pl.Expr, combine: Combine | None = None) -> pl.Expr:
+        """The column that holds `expr`, a Polars aggregation, for each group."""
+        found = next((known for known in self.reductions if known.expr.meta.eq(expr)), None)
+        if found is None:
+            found = Reduction(self.after.context.new_name(), expr, combine)
+            self.reductions.append(found)
+        return pl.col(found.name)
+
+
+class ListReducer(Reducer):
+    """Reduces the items of each row's list, which the aggregate reads as `pl.element()`."""
+
+    def __init__(self, after: Builder, items: pl.Expr) -> None:
+        super().__init__(after)
+        self._items = items
+
+    def reduce(self, expr: pl.Expr, combine: Combine | None = None) -> pl.Expr:
+        return self.after.column(self._items.list.agg(expr))

@@ -1,0 +1,64 @@
+"""What the engine offers to a step's lowering, and to the formats that steps call."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Protocol
+
+import polars as pl
+
+from headrace.frames.context import Context
+
+
+class Tally:
+    """A count of rows, safe to add to from any thread."""
+
+    def __init__(self) -> None:
+        self._parts: list[int] = []
+
+    def add(self, rows: int) -> None:
+        self._parts.append(rows)
+
+    @property
+    def rows(self) -> int:
+        return sum(self._parts[:])
+
+
+class Services(Protocol):
+    context: Context
+    step: str  # the name of the step being lowered
+    limit: int | None  # `--limit`: the most rows to read from each input
+    dry_run: bool
+    identified: bool  # rows must carry an identity, because the plan draws at random
+    output_folder: Path
+
+    def counted(
+        self, frame: pl.LazyFrame, tally: Tally, *, filters_pass: bool = False, only: pl.Expr | None = None
+    ) -> pl.LazyFrame:
+        """`frame`, with its rows (or those `only` is true for) added to `tally`. A failed run stops here."""
+
+    def rows_out(self, step: str, port: str | None = None) -> int | None:
+        """How many rows a step gave, once they have flowed."""
+
+    def reading(self, table: Any, tally: Tally, *, whole: bool) -> None:
+        """Record an input: a `formats.tables.Table`, the count of its rows, and whether all are read."""
+
+    def skipped(self, reason: str, *, rejected: bool = False) -> Tally:
+        """The count of rows that this step left out for a reason. `--max-rejected` limits those `rejected`."""
+
+    def stage(self, target: Path) -> Path:
+        """Where to write a file that becomes `target` (relative to the output folder) if the run succeeds."""
+
+    def remove(self, target: Path) -> None:
+        """Delete a file if the run succeeds."""
+
+    def writing(self, name: str, target: Path, format: str, tally: Tally, details: Mapping[str, Any]) -> None:
+        """Record a staged file as one of the run's outputs."""
+
+    def sink(self, query: pl.LazyFrame) -> None:
+        """Run a lazy Polars sink in this phase."""
+
+    def after_phase(self, action: Callable[[], object]) -> None:
+        """Do something once this phase's rows have flowed."""
+
+    def scratch(self, suffix: str = "") -> Path:
+        """A path for a temporary file or folder, removed when the run ends."""

@@ -1,0 +1,52 @@
+"""Values as text, the same in `str()` and in a text file."""
+
+import polars as pl
+
+from headrace.frames import values as v
+from headrace.frames.builder import Builder
+from headrace.frames.lists import each
+from headrace.frames.values import Record, Value
+from headrace.plan import types as t
+
+
+def as_text(b: Builder, value: Value, type: t.Type) -> pl.Expr:
+    """The text of a value; null stays null. Lists read `[1, 2]` and structs `{a=1, b=2}`."""
+    base = type.base
+    if isinstance(value, Record):
+        assert isinstance(base, t.Struct)
+        parts = [pl.lit("{")]
+        for n, (name, part) in enumerate(value.fields.items()):
+            parts += [pl.lit(f"{', ' if n else ''}{name}="), as_text(b, part, base.fields[name]).fill_null("null")]
+        return pl.when(v.is_present(value)).then(pl.concat_str([*parts, pl.lit("}")]))
+    if isinstance(base, t.MapOf):
+        return as_text(b, value.map.entries(), t.ListOf(t.Struct({"key": base.key, "value": base.value})))
+    if isinstance(base, t.ListOf):
+        item = base.item
+        texts = each(b, value, item, t.TEXT, lambda inner, part: as_text(inner, part, item).fill_null("null"))
+        return pl.concat_str(pl.lit("["), texts.list.join(", "), pl.lit("]"))
+    if base == t.FLOATING:
+        return b.apply(java_floats, [value], pl.String)
+    if isinstance(base, t.Timestamp):
+        return value.dt.to_string("%Y-%m-%dT%H:%M:%S%.f" + ("%:z" if base.zone else ""))
+    dtype = v.dtype_of(base)
+    if dtype == pl.Binary:
+        return value.bin.encode("hex")
+    return value.dt.to_string() if dtype.is_temporal() else value.cast(pl.String)
+
+
+def java_floats(numbers: pl.Series) -> pl.Series:
+    """As Java prints them: the shortest digits that round-trip, plain from 0.001 to below 10^7, else `2.5E7`."""
+    low, high = numbers.min(), numbers.max()
+    if not isinstance(low, float) or not isinstance(high, float) or (low >= 1e-3 and high < 1e7):
+        return numbers.cast(pl.String)
+    size = pl.col("x").abs()
+    unusual = ((size >= 1e7) | ((size < 1e-3) & (size != 0))).fill_null(False)
+    split = numbers.to_frame("x").select(plain=pl.when(~unusual).then("x").cast(pl.String), unusual=unusual)
+    positions = split["unusual"].arg_true()
+    if positions.is_empty():
+        return split["plain"]
+    printed = numbers.gather(positions).to_frame().write_csv(include_header=False, float_scientific=True)
+    digits = pl.Series([printed[:-1]]).str.split("\n").explode()
+    marked = pl.when(pl.col("d").str.contains(".", literal=True)).then(pl.col("d").str.replace("e", "E", literal=True))
+    java = marked.otherwise(pl.col("d").str.replace_many({"e": ".0E", "inf": "Infinity"}))
+    return split["plain"].scatter(positions, digits.to_frame("d").select(java).to_series())
