@@ -1,0 +1,1 @@
+"""Compiling a typed plan to phases of streaming Polars queries, running them, and committing what they wrote."""

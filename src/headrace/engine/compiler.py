@@ -1,0 +1,147 @@
+"""Lowering a typed plan, phase by phase, to lazy Polars sinks."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from headrace.engine.transaction import Transaction
+from headrace.formats.tables import Table
+from headrace.frames.context import Context
+from headrace.frames.rows import Rows
+from headrace.frames.services import Tally
+from headrace.plan.graph import Node, Stream, TypedPlan
+
+
+class Reading(NamedTuple):
+    step: str
+    table: Table
+    tally: Tally
+    whole: bool
+
+    @property
+    def rows(self) -> int:
+        return self.table.rows if self.whole and self.table.rows is not None else self.tally.rows
+
+
+class Writing(NamedTuple):
+    step: str
+    name: str
+    target: Path
+    format: str
+    tally: Tally
+    details: Mapping[str, Any]
+
+
+class Skipping(NamedTuple):
+    step: str
+    reason: str
+    rejected: bool
+    tally: Tally
+
+
+class Phase(NamedTuple):
+    queries: list[pl.LazyFrame]
+    afterwards: list[Callable[[], object]]
+
+
+class Compiler:
+    """Gives steps the services of `frames.services`, and keeps what they ask for."""
+
+    def __init__(
+        self,
+        plan: TypedPlan,
+        context: Context,
+        transaction: Transaction,
+        output_folder: Path,
+        limit: int | None,
+        dry_run: bool,
+    ) -> None:
+        self.context, self.transaction, self.output_folder = context, transaction, output_folder
+        self.limit, self.dry_run, self.identified = limit, dry_run, plan.volatile
+        self.step = ""
+        self.readings: list[Reading] = []
+        self.writings: list[Writing] = []
+        self.skippings: list[Skipping] = []
+        self._consumers = plan.consumers()
+        self._tallies: dict[Stream, Tally] = {}
+        self._streams: dict[Stream, Rows] = {}
+        self._phase = Phase([], [])
+
+    def compile(self, nodes: list[Node]) -> Phase:
+        """The queries of one phase. The phases before it must have run."""
+        self._phase = Phase([], [])
+        here = {node.name for node in nodes}
+        for node in nodes:
+            self.step = node.name
+            lowered = node.step.lower(self, *[self._streams[stream] for _, stream in node.inputs])
+            for port, rows in lowered.items() if isinstance(lowered, dict) else [(None, lowered)] if lowered else []:
+                stream = Stream(node.name, port)
+                if node.step.counted:
+                    rows = rows._replace(frame=self.counted(rows.frame, self._tallies.setdefault(stream, Tally())))
+                elif port is None and len(node.inputs) == 1 and node.inputs[0][1] in self._tallies:
+                    self._tallies[stream] = self._tallies[node.inputs[0][1]]
+                self._share(stream, rows, here)
+        return self._phase
+
+    def _share(self, stream: Stream, rows: Rows, here: set[str]) -> None:
+        """Make a stream ready for its readers: cached if it forks, and spilled for those of later phases."""
+        readers = [node.name in here for node, _ in self._consumers.get(stream, ())]
+        spills = not all(readers)
+        frame = rows.frame.cache() if sum(readers) + spills > 1 else rows.frame
+        self._streams[stream] = rows._replace(frame=frame)
+        if not readers:
+            self.sink(frame.select(pl.len()).sink_batches(lambda _: None, lazy=True))
+        if spills:
+            path = self.scratch(".arrow")
+            self.sink(frame.sink_ipc(path, lazy=True))
+            self.after_phase(lambda: self._streams.update({stream: rows._replace(frame=pl.scan_ipc(path, glob=False))}))
+
+    # Services
+
+    def counted(
+        self, frame: pl.LazyFrame, tally: Tally, *, filters_pass: bool = False, only: pl.Expr | None = None
+    ) -> pl.LazyFrame:
+        def count(batch: pl.DataFrame) -> pl.DataFrame:
+            self.context.stop_if_failed()
+            tally.add(batch.height if only is None else batch.select(only.sum()).item())
+            return batch
+
+        return frame.map_batches(
+            count,
+            streamable=True,
+            projection_pushdown=only is None,
+            predicate_pushdown=filters_pass,
+            validate_output_schema=False,
+        )
+
+    def rows_out(self, step: str, port: str | None = None) -> int | None:
+        tally = self._tallies.get(Stream(step, port))
+        return None if tally is None else tally.rows
+
+    def reading(self, table: Table, tally: Tally, *, whole: bool) -> None:
+        self.readings.append(Reading(self.step, table, tally, whole))
+
+    def skipped(self, reason: str, *, rejected: bool = False) -> Tally:
+        self.skippings.append(Skipping(self.step, reason, rejected, Tally()))
+        return self.skippings[-1].tally
+
+    def stage(self, target: Path) -> Path:
+        return self.transaction.stage(self.output_folder / target)
+
+    def remove(self, target: Path) -> None:
+        if self.limit is None:
+            self.transaction.remove(self.output_folder / target)
+
+    def writing(self, name: str, target: Path, format: str, tally: Tally, details: Mapping[str, Any]) -> None:
+        self.writings.append(Writing(self.step, name, target, format, tally, details))
+
+    def sink(self, query: pl.LazyFrame) -> None:
+        self._phase.queries.append(query)
+
+    def after_phase(self, action: Callable[[], object]) -> None:
+        self._phase.afterwards.append(action)
+
+    def scratch(self, suffix: str = "") -> Path:
+        return self.transaction.scratch(suffix)

@@ -1,0 +1,242 @@
+"""Running a typed plan: phases in a worker thread, then one commit."""
+
+import contextlib
+import json
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from headrace.engine.compiler import Compiler
+from headrace.engine.failures import TryAgain, explained
+from headrace.engine.options import Progress, RunOptions
+from headrace.engine.phases import phases_of
+from headrace.engine.record import RECORD_VERSION, Run, checksum, records_folder, size_of
+from headrace.engine.transaction import Transaction
+from headrace.frames.context import Context
+from headrace.plan.diagnostics import Code, Diagnostic, HeadraceError, error
+from headrace.plan.graph import TypedPlan
+from headrace.plan.printer import show_plan
+from headrace.version import VERSION
+
+_POLL_SECONDS = 0.1
+_STACK_BYTES = 256 << 20  # Polars recurses over a plan, and a pipeline may have thousands of steps
+
+
+def execute(plan: TypedPlan, options: RunOptions) -> Run:
+    """Run a plan. If it fails, no result is changed and the record says why."""
+    if options.seed is None:
+        options = options._replace(seed=int.from_bytes(os.urandom(4)) >> 1)
+    while True:
+        with contextlib.suppress(TryAgain):
+            return _Execution(plan, options).run()
+
+
+class _Execution:
+    def __init__(self, plan: TypedPlan, options: RunOptions) -> None:
+        self.plan, self.options = plan, options
+        self.started, self.clock = datetime.now(UTC), time.perf_counter()
+        self.id = f"{self.started:%Y%m%dT%H%M%S.%fZ}-{os.urandom(3).hex()}"
+        self.context = Context(options.seed or 0, options.on_warning)
+        self.phases, self.phase = phases_of(plan), 0
+        self.checksums: dict[Path, str] = {}
+        try:
+            self.transaction = Transaction(options.output, self.id)
+            self.folder = _new_folder(options.output, self.started) if options.timestamped else options.output
+        except OSError as failure:
+            raise explained(failure, [], options.output) from None
+        self.compiler = Compiler(plan, self.context, self.transaction, self.folder, options.limit, options.dry_run)
+
+    def run(self) -> Run:
+        try:
+            self._in_worker(self._work)
+            record = self._record("dry run" if self.options.dry_run else "succeeded", [])
+            if not self.options.dry_run:
+                _store(record, self.transaction.stage(records_folder(self.folder) / f"{self.id}.json", turn=100))
+                self.transaction.commit()
+            return Run(self.folder, record)
+        except BaseException as failure:
+            cause = explained(failure, [reading.table for reading in self.compiler.readings], self.options.output)
+            self.transaction.close()  # first, to make room for the record
+            if not isinstance(cause, TryAgain) and not self.options.dry_run:
+                self._record_failure(cause)
+            raise cause from None if cause is not failure else failure.__cause__
+        finally:
+            self.context.close()
+            self.transaction.close()
+            if self.options.timestamped:
+                with contextlib.suppress(OSError):
+                    self.folder.rmdir()
+
+    def _work(self) -> None:
+        for self.phase, nodes in enumerate(self.phases):  # noqa: B020 - progress reads the attribute
+            phase = self.compiler.compile(nodes)
+            self._refuse_to_overwrite_inputs()
+            pl.collect_all(phase.queries, engine="streaming")
+            for action in phase.afterwards:
+                self.context.stop_if_failed()
+                action()
+        rejected = sum(skipping.tally.rows for skipping in self.compiler.skippings if skipping.rejected)
+        if self.options.max_rejected is not None and rejected > self.options.max_rejected:
+            raise error(
+                Code.DATA, f"{rejected:,} rows were rejected, more than the {self.options.max_rejected:,} allowed"
+            )
+        self._take_checksums()
+
+    def _in_worker(self, work: Callable[[], None]) -> None:
+        """Do `work` in another thread, so that this one can show progress and take Ctrl-C."""
+        done = threading.Event()
+
+        def guarded() -> None:
+            try:
+                work()
+            except BaseException as failure:
+                self.context.fail(failure)
+            finally:
+                done.set()
+
+        previous = threading.stack_size(_STACK_BYTES)
+        threading.Thread(target=guarded, name="headrace-run", daemon=True).start()
+        threading.stack_size(previous)
+        try:
+            while not done.wait(_POLL_SECONDS):
+                if self.options.on_progress:
+                    self.options.on_progress(self._progress())
+        except BaseException as interruption:
+            self.context.fail(interruption)
+            done.wait()
+            raise
+        if self.context.failure is not None:
+            raise self.context.failure
+
+    def _progress(self) -> Progress:
+        readings = self.compiler.readings[:]
+        totals = [reading.table.rows or reading.table.estimated_rows if reading.whole else None for reading in readings]
+        total = sum(filter(None, totals)) if all(totals) else None
+        return Progress(sum(reading.tally.rows for reading in readings), total, self.phase + 1, len(self.phases))
+
+    def _refuse_to_overwrite_inputs(self) -> None:
+        inputs = {os.path.realpath(path) for reading in self.compiler.readings for path in reading.table.files}
+        for writing in self.compiler.writings:
+            if os.path.realpath(self.folder / writing.target) in inputs:
+                at = self.plan.nodes[writing.step].written.span
+                hint = "save under another name, or choose another `--output`"
+                raise error(Code.OUTPUT, f"`{writing.target}` would replace one of this run's inputs", at, help=hint)
+
+    def _take_checksums(self) -> None:
+        """Of the outputs and of the inputs that were read whole, on every core."""
+        paths = {path for reading in self.compiler.readings if reading.whole for path in reading.table.files}
+        paths |= {self._staged(writing.target) for writing in self.compiler.writings}
+        queue = iter(sorted(paths, key=size_of, reverse=True))
+
+        def drain() -> None:
+            self.checksums.update({path: checksum(path) for path in queue})
+
+        helpers = [threading.Thread(target=drain) for _ in range(min(len(paths), pl.thread_pool_size()) - 1)]
+        for helper in helpers:
+            helper.start()
+        drain()
+        for helper in helpers:
+            helper.join()
+
+    def _staged(self, target: Path) -> Path:
+        """An output's new content. A step that found the old file unchanged staged nothing."""
+        return self.transaction.staged(self.folder / target) or self.folder / target
+
+    def _record_failure(self, cause: BaseException) -> None:
+        if isinstance(cause, HeadraceError):
+            status, diagnostics = "failed", cause.diagnostics
+        elif isinstance(cause, Exception):
+            status, diagnostics = "failed", [Diagnostic(Code.INTERNAL, repr(cause))]
+        else:
+            status, diagnostics = "interrupted", []
+        path = records_folder(self.options.output) / f"{self.id}.json"
+        with contextlib.suppress(OSError):
+            path.parent.mkdir(exist_ok=True)
+            try:
+                _store(self._record(status, diagnostics), path.with_suffix(".part")).replace(path)
+            finally:
+                path.with_suffix(".part").unlink(missing_ok=True)
+
+    def _record(self, status: str, errors: list[Diagnostic]) -> dict[str, Any]:
+        compiler = self.compiler
+        return {
+            "version": RECORD_VERSION,
+            "id": self.id,
+            "name": self.options.name,
+            "status": status,
+            "started": self.started.isoformat(),
+            "seconds": round(time.perf_counter() - self.clock, 4),
+            "versions": {"headrace": VERSION, "polars": pl.__version__, "python": sys.version.split()[0]},
+            "seed": self.options.seed,
+            "limit": self.options.limit,
+            "parameters": dict(self.options.parameters),
+            "plan": show_plan(self.plan.written()),
+            "steps": [
+                {
+                    "name": name,
+                    "kind": node.written.kind,
+                    "inputs": [stream.step for _, stream in node.inputs],
+                    "rows": compiler.rows_out(name),
+                }
+                for name, node in self.plan.nodes.items()
+            ],
+            "inputs": [
+                {
+                    "step": r.step,
+                    "name": r.table.name,
+                    "rows": r.rows,
+                    "files": [self._file(path) for path in r.table.files],
+                }
+                for r in compiler.readings
+            ],
+            "skipped": [
+                {"step": s.step, "reason": s.reason, "rejected": s.rejected, "rows": s.tally.rows}
+                for s in compiler.skippings
+                if s.tally.rows
+            ],
+            "outputs": self._outputs() if status in ("succeeded", "dry run") else [],
+            "diagnostics": [item.to_json() for item in (*self.plan.warnings, *self.context.warnings, *errors)],
+        }
+
+    def _file(self, path: Path) -> dict[str, Any]:
+        return {"path": os.path.abspath(path), "size": size_of(path), "checksum": self.checksums.get(path)}
+
+    def _outputs(self) -> list[dict[str, Any]]:
+        names = [writing.name for writing in self.compiler.writings]
+        repeated = {name for name in set(names) if names.count(name) > 1} if len(set(names)) < len(names) else ()
+        return [
+            {
+                **self._file(self._staged(writing.target)),
+                "name": writing.target.as_posix() if writing.name in repeated else writing.name,
+                "path": writing.target.as_posix(),
+                "format": writing.format,
+                "rows": writing.tally.rows,
+                "details": dict(writing.details),
+            }
+            for writing in self.compiler.writings
+        ]
+
+
+def _store(record: dict[str, Any], path: Path) -> Path:
+    path.write_text(json.dumps(record, indent=1), encoding="utf-8")
+    return path
+
+
+def _new_folder(parent: Path, started: datetime) -> Path:
+    """A folder named by the local time, with a suffix if another run began in the same second."""
+    stem = f"{started.astimezone():%Y-%m-%dT%H_%M_%S}"
+    folder, number = parent / stem, 1
+    while True:
+        try:
+            folder.mkdir()
+            return folder
+        except FileExistsError:
+            number += 1
+            folder = parent / f"{stem}-{number}"

@@ -1,0 +1,27 @@
+"""What a caller may choose about one run."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from headrace.plan.diagnostics import Diagnostic
+
+
+class Progress(NamedTuple):
+    rows: int  # read so far
+    total: int | None  # an estimate
+    phase: int
+    phases: int
+
+
+class RunOptions(NamedTuple):
+    output: Path
+    timestamped: bool = False  # results go in a new folder inside `output`, named by the start time
+    name: str = "pipeline"
+    parameters: Mapping[str, str] = {}  # as text, for the record
+    seed: int | None = None
+    limit: int | None = None
+    dry_run: bool = False
+    max_rejected: int | None = None
+    on_warning: Callable[[Diagnostic], None] | None = None
+    on_progress: Callable[[Progress], None] | None = None

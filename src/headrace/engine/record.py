@@ -1,0 +1,90 @@
+"""The record of a run, as Python sees it and as it is stored."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from headrace.engine.transaction import STATE_FOLDER
+from headrace.plan.diagnostics import Code, error
+
+if TYPE_CHECKING:
+    import polars as pl
+
+RECORD_VERSION = 1
+
+
+class Output(NamedTuple):
+    """A file that a run wrote."""
+
+    name: str
+    path: Path
+    format: str
+    rows: int
+    size: int
+    checksum: str | None
+    details: dict[str, Any]
+
+    def to_polars(self) -> "pl.DataFrame":
+        from headrace.formats.reading import read_output
+
+        return read_output(self.path, self.format, self.details.get("options", {}), self.details.get("columns", {}))
+
+    def to_pandas(self) -> Any:
+        return self.to_polars().to_pandas()
+
+    def to_arrow(self) -> Any:
+        return self.to_polars().to_arrow()
+
+
+class Run:
+    """What a run read, did and wrote. `record` is the stored form, which `docs/stored-formats.md` describes."""
+
+    def __init__(self, folder: Path, record: dict[str, Any]) -> None:
+        self.folder = folder
+        self.record = record
+        self.id: str = record["id"]
+        self.status: str = record["status"]
+        self.seed: int = record["seed"]
+        self.parameters: dict[str, str] = record["parameters"]
+        self.inputs: list[dict[str, Any]] = record["inputs"]
+        self.warnings: list[dict[str, Any]] = [item for item in record["diagnostics"] if item["severity"] != "error"]
+        self.outputs = {item["name"]: Output(**{**item, "path": folder / item["path"]}) for item in record["outputs"]}
+
+    @classmethod
+    def open(cls, folder: str | Path) -> "Run":
+        """The latest run that succeeded in an output folder, or if none did, the latest."""
+        runs = []
+        for path in sorted(records_folder(Path(folder)).glob("*.json"), reverse=True):
+            record = json.loads(path.read_text(encoding="utf-8"))
+            if record["version"] > RECORD_VERSION:
+                raise error(Code.INPUT, f"`{path}` was written by a newer Headrace")
+            runs.append(cls(Path(folder), record))
+            if record["status"] == "succeeded":
+                return runs[-1]
+        if not runs:
+            raise error(Code.INPUT, f"`{folder}` holds no record of a run")
+        return runs[0]
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id} {self.status}: {', '.join(self.outputs) or 'no outputs'}>"
+
+
+def records_folder(folder: Path) -> Path:
+    return folder / STATE_FOLDER / "runs"
+
+
+def checksum(path: Path) -> str:
+    """XXH3-128, which keeps up with the disk. It shows that a file changed; it is no defence against forgery."""
+    import xxhash
+
+    digest, buffer = xxhash.xxh3_128(), memoryview(bytearray(1 << 20))
+    for part in sorted(path.rglob("*")) if path.is_dir() else [path]:
+        if part.is_file():
+            with part.open("rb", buffering=0) as file:
+                while count := file.readinto(buffer):
+                    digest.update(buffer[:count])
+    return f"xxh3-128:{digest.hexdigest()}"
+
+
+def size_of(path: Path) -> int:
+    return sum(part.stat().st_size for part in (path.rglob("*") if path.is_dir() else [path]) if part.is_file())

@@ -1,0 +1,121 @@
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+
+from headrace.frames import values as v
+from headrace.frames.builder import Builder
+from headrace.frames.reducers import Reducer
+from headrace.frames.rows import Rows
+from headrace.frames.services import Services
+from headrace.plan import typed as x
+from headrace.plan.check import StepChecker
+from headrace.plan.checker import AlreadyReported, Lazy, Scope
+from headrace.plan.declarations import Kind, Step
+from headrace.plan.diagnostics import Code, error
+from headrace.plan.printer import show_name
+from headrace.plan.typed import Typed
+from headrace.steps import step
+
+
+@step("group")
+class Group(Step):
+    """Reduce the rows that share a key to one row. Groups come out in the order in which they first appear.
+
+    Outside an aggregate, `select` may read only the keys, and `*` is the keys. Inside one, names and `*` read the
+    incoming row.
+
+    Parameters:
+        select: A struct of keys and aggregates that gives each group's row.
+        by: A key, or a struct of keys. Null is a key like any other. Without it, all rows form one group.
+
+    Examples:
+        input(value: [1, 2, 3], name: 'n') -> unnest(n) -> group({*, sum(n), count(*)}, by: {big: n > 1})
+        => big,sum_n,count | false,1,1 | true,5,2
+    """
+
+    kind = Kind.KEYED
+    counted = True
+
+    def __init__(self, c: StepChecker, select: Lazy, by: Lazy | None = None) -> None:
+        self.row = c.row
+        c.inlining = True
+        keys = x.Pack(c.fields(c.over_rows(by, then=lambda key: c.as_row(key, by.syntax))) if by else {})
+        c.grouping = True
+        splitter = _Splitter(c, keys)
+        self.result = c.over_rows(
+            select, Scope(c.row, keys=keys), lambda row: splitter.split(c.as_row(row, select.syntax))
+        )
+        self.keys = list(splitter.keys.values())
+        self.aggregates = list(splitter.aggregates.values())
+        self.output = x.row_type(self.result)
+
+    def lower(self, run: Services, rows: Rows) -> Rows:
+        before = Builder.over(rows, self.row, run.context)
+        after = Builder(run.context, rows.origins, rows.identity)
+        names: list[str] = []
+        for variable, key in self.keys:
+            value = after.variables[variable] = before.keep(before.lower(key), full=True)
+            names += [column.meta.output_name() for column in v.columns_of(value)]
+        reducer = Reducer(after)
+        for variable, call in self.aggregates:
+            arguments = [before.column(before.expr(argument), full=True) for argument in call.children]
+            with after.lowering(call):
+                after.variables[variable] = after.keep(call.op.lower(reducer, *arguments, **call.options))
+        if not names:
+            after.keep_rows(reducer.reduce(pl.len(), "sum") > 0)
+        # Carried along so that a fault in a key can name a line, and so that a group has an identity.
+        carried = [pl.col(origin.ordinal).first() for origin in rows.origins]
+        carried += [pl.col(rows.identity).sum()] if rows.identity else []
+        columns = [*(reduction.expr.alias(reduction.name) for reduction in reducer.reductions), *carried]
+        frame = before.applied(rows.frame)
+        frame = (
+            frame.group_by(list(dict.fromkeys(names)), maintain_order=True).agg(columns)
+            if names
+            else frame.select(columns)
+        )
+        return after.finish(frame, after.lower(self.result), x.row_type(self.result))
+
+
+class _Splitter:
+    """Rewrites an expression over rows as one over a group's keys and aggregates."""
+
+    def __init__(self, c: StepChecker, keys: x.Pack) -> None:
+        self.c = c
+        self.keys = {x.structure(key): (x.Var(f"key {n}", key.type), key) for n, key in enumerate(_leaves(keys))}
+        self.aggregates: dict[Any, tuple[x.Var, x.Call]] = {}
+        self._deepest_key = max([key.depth for _, key in self.keys.values()], default=0)
+
+    def split(self, node: Typed) -> Typed:
+        if self.c.row not in node.free and not node.aggregates and not node.volatile:
+            return node
+        if node.depth <= self._deepest_key and (key := self.keys.get(x.structure(node))):
+            return key[0]
+        if isinstance(node, x.Call) and node.op.aggregate:
+            if not node.free <= {self.c.row}:
+                raise error(Code.AGGREGATE, "an aggregate cannot read the item of a list that varies", node.span)
+            variable = x.Var(f"aggregate {len(self.aggregates)}", node.type)
+            return self.aggregates.setdefault(x.structure(node), (variable, node))[0]
+        if (path := x.path_from(self.c.row, node)) is not None:
+            return self._ungrouped(node, ".".join(map(show_name, path)) or "*")
+        return node.rebuilt([self.split(child) for child in node.children])
+
+    def _ungrouped(self, node: Typed, path: str) -> Typed:
+        if isinstance(node, x.Field) and node.base is not self.c.row and self._inside_key(node.base):
+            return node.rebuilt([self.split(node.base)])
+        if any(key.type.broken for _, key in self.keys.values()):
+            raise AlreadyReported
+        hint = f"add it to `by`, or reduce it with an aggregate such as `max({path})`"
+        self.c.report(error(Code.AGGREGATE, f"`{path}` can differ between the rows of a group", help=hint))
+        return node
+
+    def _inside_key(self, node: Typed) -> bool:
+        return x.structure(node) in self.keys or (isinstance(node, x.Field) and self._inside_key(node.base))
+
+
+def _leaves(key: Typed) -> Iterator[Typed]:
+    if isinstance(key, x.Pack):
+        for part in key.fields.values():
+            yield from _leaves(part)
+    else:
+        yield key

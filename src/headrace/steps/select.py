@@ -1,0 +1,33 @@
+from headrace.frames.builder import Builder
+from headrace.frames.rows import Rows
+from headrace.frames.services import Services
+from headrace.plan.check import StepChecker
+from headrace.plan.checker import Lazy
+from headrace.plan.declarations import Step
+from headrace.plan.typed import row_type
+from headrace.steps import step
+
+
+@step("select")
+class Select(Step):
+    """Make each row into a new one.
+
+    Every item sees the incoming row, never an item beside it. An item named like an attribute that `*` supplied
+    replaces it in place.
+
+    Parameters:
+        select: A struct expression that gives the new row. Any other value becomes a row of one attribute.
+
+    Examples:
+        input(value: {a: 1, b: 2}) -> select({*, a + b as c, 0 as a})
+        => a,b,c | 0,2,3
+    """
+
+    def __init__(self, c: StepChecker, select: Lazy) -> None:
+        self.row = c.row
+        self.result = c.over_rows(select, then=lambda value: c.as_row(value, select.syntax))
+        self.output = row_type(self.result)
+
+    def lower(self, run: Services, rows: Rows) -> Rows:
+        b = Builder.over(rows, self.row, run.context)
+        return b.finish(rows.frame, b.lower(self.result), row_type(self.result))
