@@ -1,0 +1,36 @@
+"""Headrace: declarative data pipelines, checked before they run and compiled to Polars."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from headrace.version import VERSION as __version__  # noqa: N811
+
+if TYPE_CHECKING:
+    from headrace.api import Pipeline, expr, load, pipeline, run
+    from headrace.engine.record import Output, Run
+    from headrace.plan.diagnostics import Diagnostic, HeadraceError
+
+# Each name is imported on first use, so that `headrace --help` is quick.
+_HOMES = {
+    "Diagnostic": "plan.diagnostics",
+    "HeadraceError": "plan.diagnostics",
+    "Output": "engine.record",
+    "Pipeline": "api",
+    "Run": "engine.record",
+    "expr": "api",
+    "load": "api",
+    "pipeline": "api",
+    "run": "api",
+}
+
+__all__ = ["Diagnostic", "HeadraceError", "Output", "Pipeline", "Run", "__version__", "expr", "load", "pipeline", "run"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'headrace' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"headrace.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

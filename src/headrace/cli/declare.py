@@ -1,0 +1,93 @@
+"""Declaring commands, and the options that several share."""
+
+import argparse
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+
+class Option(NamedTuple):
+    flags: tuple[str, ...]
+    settings: dict[str, Any]
+
+
+def option(*flags: str, **settings: Any) -> Option:
+    """The arguments of one `ArgumentParser.add_argument`."""
+    return Option(flags, settings)
+
+
+Handler = Callable[[argparse.Namespace], int | None]
+
+
+class Command(NamedTuple):
+    handler: Handler
+    options: tuple[Option, ...]
+    listed: bool
+
+
+COMMANDS: dict[str, Command] = {}
+
+
+def command(names: str, *options: Option) -> Callable[[Handler], Handler]:
+    """Declare a command such as `model run`, with any other spellings after `|`. Its docstring is its help."""
+
+    def declare(handler: Handler) -> Handler:
+        for number, name in enumerate(names.split("|")):
+            COMMANDS[name] = Command(handler, (*options, *EVERYWHERE), listed=number == 0)
+        return handler
+
+    return declare
+
+
+def assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals or not name.strip():
+        raise argparse.ArgumentTypeError(f"expected NAME=VALUE, not `{text}`")
+    return name.strip(), value
+
+
+def count(text: str) -> int:
+    if not (text.isascii() and text.isdigit()):
+        raise argparse.ArgumentTypeError(f"expected a whole number, not `{text}`")
+    return int(text)
+
+
+def size(text: str) -> int:
+    match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) *([MGT])(?:i?B)?", text, re.IGNORECASE)
+    if match is None:
+        raise argparse.ArgumentTypeError(f"expected a size such as 500MB or 8GB, not `{text}`")
+    return int(float(match[1]) * 1024 ** (2 + "MGT".index(match[2].upper())))
+
+
+EVERYWHERE = (
+    option("-P", "--project", type=Path, metavar="FILE", help="the project file (default: project.ini)"),
+    option("--json", action="store_true", help="print results and diagnostics as JSON"),
+    option("--seed", "--random-seed", type=int, metavar="N", help="fix the random draws"),
+    option("--threads", "--pipeline-threads", type=count, metavar="N", help="how many cores to use (default: all)"),
+    option("--memory", type=size, metavar="SIZE", help="spill to disk past this much memory (default: half of it)"),
+    option("--beta", action="store_true", help=argparse.SUPPRESS),
+)
+PARAMETERS = (
+    option("-p", "--param", type=assignment, action="append", default=[], metavar="NAME=VALUE", help="set a parameter"),
+    option("--parameters", type=Path, metavar="FILE", help="read parameters from a file"),
+)
+LOADING = (
+    *PARAMETERS,
+    option("--dialect", metavar="NAME", help="the target's language, where its content does not say"),
+    option("-f", "--format", metavar="NAME", help="the default format of the outputs"),
+    option("--detect-types", action="store_true", help="read CSV columns of numbers as Floating"),
+    option("--no-translate", action="store_true", help="run Python functions as written, row by row"),
+)
+RUNNING = (
+    *LOADING,
+    option("-o", "--output", type=Path, metavar="DIR", help="put the results directly in this folder"),
+    option("--limit", type=count, metavar="N", help="read at most N rows of each input"),
+    option("--dry-run", action="store_true", help="run, but keep nothing"),
+    option("--max-rejected", type=count, metavar="N", help="fail if more than N rows are rejected"),
+    option("-r", "--replace", action="store_true", help=argparse.SUPPRESS),
+)
+TARGET = (
+    option("target", metavar="TARGET", help="a pipeline file, or the id of a model"),
+    option("rest", nargs="*", default=[], metavar="FILE | v:NAME=VALUE", help="for the dialects that take them"),
+)

@@ -1,0 +1,87 @@
+"""What the commands that load or run a pipeline share."""
+
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from headrace.api.pipelines import Pipeline
+from headrace.cli.printing import print_diagnostics, print_json, table
+from headrace.cli.progress import progress_bar
+from headrace.dialects import Request, Written
+from headrace.files import shown
+from headrace.plan.diagnostics import plural
+from headrace.plan.environment import Settings
+
+if TYPE_CHECKING:
+    from headrace.engine.record import Run
+
+_MOST_LINES = 20
+
+
+def request_of(arguments: Namespace, is_text: bool = False) -> Request:
+    rest = getattr(arguments, "rest", [])
+    variables = [word[2:].partition("=") for word in rest if word.startswith("v:") and "=" in word]
+    return Request(
+        arguments.target,
+        is_text,
+        [Path(word) for word in rest if not (word.startswith("v:") and "=" in word)],
+        {name: Written(value) for name, value in arguments.param},
+        arguments.parameters,
+        {name: value for name, _, value in variables},
+        arguments.project,
+    )
+
+
+def pipeline_of(arguments: Namespace, is_text: bool = False) -> Pipeline:
+    settings = Settings(
+        default_format=arguments.format, detect_types=arguments.detect_types, translate=not arguments.no_translate
+    )
+    return Pipeline(request_of(arguments, is_text), settings, arguments.dialect)
+
+
+def run_pipeline(pipeline: Pipeline, arguments: Namespace) -> None:
+    with progress_bar() as on_progress:
+        run = pipeline.run(
+            output=arguments.output,
+            seed=arguments.seed,
+            limit=arguments.limit,
+            dry_run=arguments.dry_run,
+            max_rejected=arguments.max_rejected,
+            on_warning=lambda diagnostic: None if arguments.json else print_diagnostics([diagnostic]),
+            on_progress=on_progress,
+        )
+    print_run(run, arguments.json)
+
+
+def print_run(run: "Run", as_json: bool) -> None:
+    if as_json:
+        outputs = [item | {"path": str(run.folder / item["path"])} for item in run.record["outputs"]]
+        print_json(run.record | {"folder": str(run.folder), "outputs": outputs})
+        return
+    kept = run.status == "succeeded"
+    for output in run.outputs.values() if kept else ():
+        print(shown(output.path))
+    sys.stdout.flush()
+    lines = [
+        *(("read", item["rows"], f"from {item['name']}") for item in run.inputs),
+        *(
+            ("rejected" if s["rejected"] else "skipped", s["rows"], f"in {s['step']}: {s['reason']}")
+            for s in run.record["skipped"]
+        ),
+        *(
+            ("wrote" if kept else "would write", item["rows"], f"to {item['path']}")
+            for item in run.record["outputs"][:_MOST_LINES]
+        ),
+    ]
+    counts = [plural(rows, "row") for _, rows, _ in lines]
+    width = max(map(len, counts), default=0)
+    summary = [table([[verb, rows.rjust(width), where] for (verb, _, where), rows in zip(lines, counts, strict=True)])]
+    if len(run.outputs) > _MOST_LINES:
+        summary.append(f"and {plural(len(run.outputs) - _MOST_LINES, 'more file')}")
+    print(
+        *summary,
+        f"{'finished' if kept else 'dry run finished'} in {run.record['seconds']:.2f} s",
+        sep="\n",
+        file=sys.stderr,
+    )
