@@ -100,6 +100,12 @@ def test_stray_quotes_lose_no_rows_of_a_long_file(folder):
     assert result("input('a.csv') -> select(int(id))")["int_id"].to_list() == list(range(3000))
 
 
+def test_a_late_quoted_cell_is_written_with_its_quotes(folder):
+    text = "id,part\n" + "1,valve\n" * 50_000 + '2,"tee, 6"" wide"\n'
+    Path("a.csv").write_text(text)
+    assert hr.pipeline("input('a.csv')").run().outputs["input"].path.read_text() == text
+
+
 def test_distributions_agree_with_scipy(folder):
     p = [1e-300, 1e-12, 0.01, 0.3, 0.5, 0.9, 1 - 1e-12]
     calls = (

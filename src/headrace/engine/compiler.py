@@ -9,8 +9,7 @@ import polars as pl
 from headrace.engine.transaction import Transaction
 from headrace.formats.tables import Table
 from headrace.frames.context import Context
-from headrace.frames.rows import Rows
-from headrace.frames.services import Tally
+from headrace.frames.rows import UNCOUNTED, Rows, Tally
 from headrace.plan.graph import Node, Stream, TypedPlan
 
 
@@ -57,15 +56,17 @@ class Compiler:
         output_folder: Path,
         limit: int | None,
         dry_run: bool,
+        refuted: set[object],
     ) -> None:
         self.context, self.transaction, self.output_folder = context, transaction, output_folder
         self.limit, self.dry_run, self.identified = limit, dry_run, plan.volatile
         self.step = ""
+        self.refuted = refuted  # the assumptions that an earlier try found false
+        self.assumptions: dict[object, Callable[[], bool]] = {}
         self.readings: list[Reading] = []
         self.writings: list[Writing] = []
         self.skippings: list[Skipping] = []
         self._consumers = plan.consumers()
-        self._tallies: dict[Stream, Tally] = {}
         self._streams: dict[Stream, Rows] = {}
         self._phase = Phase([], [])
 
@@ -75,13 +76,14 @@ class Compiler:
         here = {node.name for node in nodes}
         for node in nodes:
             self.step = node.name
-            lowered = node.step.lower(self, *[self._streams[stream] for _, stream in node.inputs])
+            inputs = [self._streams[stream] for _, stream in node.inputs]
+            lowered = node.step.lower(self, *inputs)
             for port, rows in lowered.items() if isinstance(lowered, dict) else [(None, lowered)] if lowered else []:
                 stream = Stream(node.name, port)
-                if node.step.counted:
-                    rows = rows._replace(frame=self.counted(rows.frame, self._tallies.setdefault(stream, Tally())))
-                elif port is None and len(node.inputs) == 1 and node.inputs[0][1] in self._tallies:
-                    self._tallies[stream] = self._tallies[node.inputs[0][1]]
+                if node.step.keeps_count:
+                    rows = rows._replace(tally=inputs[0].tally)
+                elif rows.tally is UNCOUNTED or any(rows.tally is given.tally for given in inputs):
+                    rows = rows._replace(frame=self.counted(rows.frame, tally := Tally()), tally=tally)
                 self._share(stream, rows, here)
         return self._phase
 
@@ -117,8 +119,8 @@ class Compiler:
         )
 
     def rows_out(self, step: str, port: str | None = None) -> int | None:
-        tally = self._tallies.get(Stream(step, port))
-        return None if tally is None else tally.rows
+        rows = self._streams.get(Stream(step, port))
+        return None if rows is None else rows.tally.rows
 
     def reading(self, table: Table, tally: Tally, *, whole: bool) -> None:
         self.readings.append(Reading(self.step, table, tally, whole))
@@ -142,6 +144,12 @@ class Compiler:
 
     def after_phase(self, action: Callable[[], object]) -> None:
         self._phase.afterwards.append(action)
+
+    def assume(self, what: object, holds: Callable[[], bool]) -> bool:
+        if self.limit is not None or what in self.refuted:
+            return False
+        self.assumptions[what] = holds
+        return True
 
     def scratch(self, suffix: str = "") -> Path:
         return self.transaction.scratch(suffix)

@@ -33,13 +33,14 @@ def execute(plan: TypedPlan, options: RunOptions) -> Run:
     """Run a plan. If it fails, no result is changed and the record says why."""
     if options.seed is None:
         options = options._replace(seed=int.from_bytes(os.urandom(4)) >> 1)
+    refuted: set[object] = set()
     while True:
         with contextlib.suppress(TryAgain):
-            return _Execution(plan, options).run()
+            return _Execution(plan, options, refuted).run()
 
 
 class _Execution:
-    def __init__(self, plan: TypedPlan, options: RunOptions) -> None:
+    def __init__(self, plan: TypedPlan, options: RunOptions, refuted: set[object]) -> None:
         self.plan, self.options = plan, options
         self.started, self.clock = datetime.now(UTC), time.perf_counter()
         self.id = f"{self.started:%Y%m%dT%H%M%S.%fZ}-{os.urandom(3).hex()}"
@@ -51,7 +52,9 @@ class _Execution:
             self.folder = _new_folder(options.output, self.started) if options.timestamped else options.output
         except OSError as failure:
             raise explained(failure, [], options.output) from None
-        self.compiler = Compiler(plan, self.context, self.transaction, self.folder, options.limit, options.dry_run)
+        self.compiler = Compiler(
+            plan, self.context, self.transaction, self.folder, options.limit, options.dry_run, refuted
+        )
 
     def run(self) -> Run:
         try:
@@ -78,16 +81,20 @@ class _Execution:
         for self.phase, nodes in enumerate(self.phases):  # noqa: B020 - progress reads the attribute
             phase = self.compiler.compile(nodes)
             self._refuse_to_overwrite_inputs()
+            beside = threading.Thread(target=self._beside_the_queries, daemon=True)
+            beside.start()
             pl.collect_all(phase.queries, engine="streaming")
+            beside.join()
+            self.context.stop_if_failed()
             for action in phase.afterwards:
-                self.context.stop_if_failed()
                 action()
         rejected = sum(skipping.tally.rows for skipping in self.compiler.skippings if skipping.rejected)
         if self.options.max_rejected is not None and rejected > self.options.max_rejected:
             raise error(
                 Code.DATA, f"{rejected:,} rows were rejected, more than the {self.options.max_rejected:,} allowed"
             )
-        self._take_checksums()
+        staged = [self._staged(writing.target) for writing in self.compiler.writings]
+        self.checksums |= {path: checksum(path) for path in staged}
 
     def _in_worker(self, work: Callable[[], None]) -> None:
         """Do `work` in another thread, so that this one can show progress and take Ctrl-C."""
@@ -129,21 +136,20 @@ class _Execution:
                 hint = "save under another name, or choose another `--output`"
                 raise error(Code.OUTPUT, f"`{writing.target}` would replace one of this run's inputs", at, help=hint)
 
-    def _take_checksums(self) -> None:
-        """Of the outputs and of the inputs that were read whole, on every core."""
-        paths = {path for reading in self.compiler.readings if reading.whole for path in reading.table.files}
-        paths |= {self._staged(writing.target) for writing in self.compiler.writings}
-        queue = iter(sorted(paths, key=size_of, reverse=True))
-
-        def drain() -> None:
-            self.checksums.update({path: checksum(path) for path in queue})
-
-        helpers = [threading.Thread(target=drain) for _ in range(min(len(paths), pl.thread_pool_size()) - 1)]
-        for helper in helpers:
-            helper.start()
-        drain()
-        for helper in helpers:
-            helper.join()
+    def _beside_the_queries(self) -> None:
+        """Check what the steps assumed, and take the checksums of the inputs that are read whole."""
+        compiler = self.compiler
+        try:
+            while compiler.assumptions:
+                what, holds = compiler.assumptions.popitem()
+                if not holds():
+                    compiler.refuted.add(what)
+                    raise TryAgain
+            for path in [path for reading in compiler.readings if reading.whole for path in reading.table.files]:
+                self.context.stop_if_failed()
+                self.checksums[path] = self.checksums.get(path) or checksum(path)
+        except Exception as failure:
+            self.context.fail(failure)
 
     def _staged(self, target: Path) -> Path:
         """An output's new content. A step that found the old file unchanged staged nothing."""

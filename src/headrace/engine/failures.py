@@ -14,7 +14,7 @@ _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class TryAgain(Exception):
-    """An input has switched to a more tolerant reader."""
+    """The run must start again: an input has switched to a more tolerant reader, or an assumption was false."""
 
 
 def explained(failure: BaseException, tables: Iterable[Table], output: Path) -> BaseException:

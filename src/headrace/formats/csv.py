@@ -14,8 +14,8 @@ from headrace.files import shown
 from headrace.formats import Format, declare
 from headrace.formats.tables import ORDINAL, Table, Writer
 from headrace.frames.builder import Builder
-from headrace.frames.rows import Rows
-from headrace.frames.services import Services, Tally
+from headrace.frames.rows import Rows, Tally
+from headrace.frames.services import Services
 from headrace.frames.text import as_text
 from headrace.frames.values import flattened, literal
 from headrace.plan import types as t
@@ -25,6 +25,8 @@ from headrace.plan.spans import Place
 _HEAD_BYTES = 1 << 16
 _BATCH_ROWS = 50_000
 MAX_CELL = 1 << 27
+_BARE_TYPES = (t.INTEGER, t.FLOATING, t.BOOL, t.DATE)
+_BARE_NAMES = re.compile(r"[\w .()/-]*")
 
 
 class CsvTable(Table):
@@ -47,6 +49,7 @@ class CsvTable(Table):
         self.lenient = False  # read with Python's `csv`, which takes a quote inside a cell as text
         with path.open("rb") as file:
             head = file.read(_HEAD_BYTES)
+        self.quoted = b'"' in head
         self.line_end = "\r" if b"\r" in head and b"\n" not in head else "\n"
         self.estimated_rows = path.stat().st_size * head.count(self.line_end.encode()) // max(len(head), 1)
         first_line, self.header_lines, header = next((r for r in self._records() if any(r[2])), (0, 0, []))
@@ -122,18 +125,37 @@ class CsvTable(Table):
         )
 
     def scan(self, run: Services | None) -> pl.LazyFrame:
+        return self.read(run, Tally())
+
+    def read(self, run: Services | None, tally: Tally) -> pl.LazyFrame:
         empty = run.skipped("empty") if run else Tally()
         filled = pl.any_horizontal(pl.exclude(ORDINAL).str.len_bytes() > 0)
 
         def without_empty_rows(batch: pl.DataFrame) -> pl.DataFrame:
-            if self.keep_empty_rows or batch.to_series(1).str.len_bytes().min():
-                return batch
-            kept = batch.filter(filled)
+            if run:
+                run.context.stop_if_failed()
+            # A row can be empty only if every column has an empty cell, and most batches fail that at once.
+            suspect = not self.keep_empty_rows and all((batch.to_series(n) == "").any() for n in range(1, batch.width))
+            kept = batch.filter(filled) if suspect else batch
             empty.add(batch.height - kept.height)
+            tally.add(kept.height)
             return kept
 
         # Nothing is pushed past this: Polars notices over-long rows and stray quotes only if it parses every cell.
         return self._cells().with_row_index(ORDINAL).map_batches(without_empty_rows, streamable=True)
+
+    def never_holds(self, separator: str, run: Services) -> bool:
+        """Whether no cell needs quotes between these separators, which is so if the file itself has none."""
+        return (
+            separator == self.separator
+            and not self.quoted
+            and run.assume((self.path, "no quotes"), self._has_no_quotes)
+        )
+
+    def _has_no_quotes(self) -> bool:
+        block = bytearray(1 << 20)
+        with self.path.open("rb", buffering=0) as file:
+            return all(block.find(b'"', 0, count) < 0 for count in iter(lambda: file.readinto(block), 0))
 
     def recover(self, failure: Exception) -> bool:
         if self.lenient:
@@ -189,19 +211,27 @@ class CsvWriter(Writer):
 
     def write(self, run: Services, rows: Rows, path: Path) -> None:
         b = Builder(run.context)
+        leaves = list(flattened(rows.row, rows.type))
+        # Not having to look in every cell for something to quote makes a whole run a twentieth quicker.
+        bare = len(leaves) > 1 and _BARE_NAMES.fullmatch("".join(self.leaves)) and self.separator in ",;|\t"
+        bare = bare and all(self._is_bare(run, column, type) for _, column, type in leaves)
         cells = []
-        for name, column, type in flattened(rows.row, rows.type):
+        for name, column, type in leaves:
             cell = column if type.base in (t.INTEGER, t.BOOL, t.DATE) else b.column(as_text(b, column, type))
-            if len(self.leaves) == 1:
+            if len(leaves) == 1:
                 cell = cell.cast(pl.String).fill_null("")  # written as "", since a blank line is no row
-            elif type.base not in (t.INTEGER, t.BOOL, t.DATE, t.FLOATING):
+            elif type.base not in _BARE_TYPES and not bare:
                 cell = pl.when(cell.str.len_bytes() > 0).then(cell)  # Polars would write '' as ""
             cells.append(cell.alias(name))
-        run.sink(
-            b.applied(rows.frame)
-            .select(cells)
-            .sink_csv(path, separator=self.separator, check_extension=False, lazy=True)
-        )
+        style: Any = "never" if bare else "necessary"
+        frame = b.applied(rows.frame).select(cells)
+        run.sink(frame.sink_csv(path, separator=self.separator, quote_style=style, check_extension=False, lazy=True))
+
+    def _is_bare(self, run: Services, column: pl.Expr, type: t.Type) -> bool:
+        if type.base in _BARE_TYPES:
+            return True
+        table = run.context.verbatim.get(column.meta.output_name())
+        return isinstance(table, CsvTable) and table.never_holds(self.separator, run)
 
 
 def _one_byte(separator: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from headrace.frames.rows import Rows
+from headrace.frames.rows import Rows, Tally
 from headrace.frames.services import Services
 from headrace.frames.values import dtype_of, type_of
 from headrace.plan import types as t
@@ -31,6 +31,10 @@ class Table:
         `run` is None when the rows are read outside a run.
         """
         raise NotImplementedError
+
+    def read(self, run: Services, tally: Tally) -> pl.LazyFrame:
+        """`scan`, with the rows counted as they flow."""
+        return run.counted(self.scan(run), tally, filters_pass=self.rows is not None)
 
     def place(self, ordinal: int, attribute: str) -> Place:
         """Where a cell is, for a message."""

@@ -82,6 +82,7 @@ class Context:
         self.failure: BaseException | None = None
         self.warnings: list[Diagnostic] = []
         self.lineage: dict[str, frozenset[Cell]] = {}  # the input cells that each column was computed from
+        self.verbatim: dict[str, Locatable] = {}  # the columns that hold an input's cells unchanged
         self._announce = warn
         self._numbers = itertools.count()
         self._lock = threading.RLock()

@@ -9,6 +9,23 @@ from headrace.frames.values import Record, columns_of, map_columns
 from headrace.plan.types import Struct
 
 
+class Tally:
+    """A count of rows, safe to add to from any thread."""
+
+    def __init__(self, rows: int = 0) -> None:
+        self._parts = [rows]
+
+    def add(self, rows: int) -> None:
+        self._parts.append(rows)
+
+    @property
+    def rows(self) -> int:
+        return sum(self._parts[:])
+
+
+UNCOUNTED = Tally()
+
+
 class Rows(NamedTuple):
     """A lazy frame of generated columns, and the row that they make up. Every leaf of `row` is a plain column.
 
@@ -21,6 +38,7 @@ class Rows(NamedTuple):
     type: Struct
     origins: tuple[Origin, ...] = ()
     identity: str | None = None
+    tally: Tally = UNCOUNTED  # their number, once they have flowed; the engine counts what a step did not
 
     def names(self) -> list[str]:
         """The columns that the stream needs."""
@@ -32,12 +50,14 @@ class Rows(NamedTuple):
         names = {name: context.new_name() for name in self.names()}
         origins = {origin: origin._replace(ordinal=names[origin.ordinal]) for origin in self.origins}
         for old, new in names.items():
+            if old in context.verbatim:
+                context.verbatim[new] = context.verbatim[old]
             cells = context.lineage.get(old, ())
             context.lineage[new] = frozenset(c._replace(origin=origins[c.origin]) for c in cells if c.origin in origins)
         row = map_columns(self.row, lambda column: pl.col(names[column.meta.output_name()]))
         assert isinstance(row, Record)
         frame = keep(self.frame, list(names), context).rename(names)
-        return Rows(frame, row, self.type, tuple(origins.values()), self.identity and names[self.identity])
+        return Rows(frame, row, self.type, tuple(origins.values()), self.identity and names[self.identity], self.tally)
 
 
 def keep(frame: pl.LazyFrame, names: list[str], context: Context) -> pl.LazyFrame:

@@ -7,20 +7,7 @@ from typing import Any, Protocol
 import polars as pl
 
 from headrace.frames.context import Context
-
-
-class Tally:
-    """A count of rows, safe to add to from any thread."""
-
-    def __init__(self) -> None:
-        self._parts: list[int] = []
-
-    def add(self, rows: int) -> None:
-        self._parts.append(rows)
-
-    @property
-    def rows(self) -> int:
-        return sum(self._parts[:])
+from headrace.frames.rows import Tally
 
 
 class Services(Protocol):
@@ -34,10 +21,10 @@ class Services(Protocol):
     def counted(
         self, frame: pl.LazyFrame, tally: Tally, *, filters_pass: bool = False, only: pl.Expr | None = None
     ) -> pl.LazyFrame:
-        """`frame`, with its rows (or those `only` is true for) added to `tally`. A failed run stops here."""
+        """`frame`, with its rows (or those `only` is true for) added to `tally`. A failed run stops here.
 
-    def rows_out(self, step: str, port: str | None = None) -> int | None:
-        """How many rows a step gave, once they have flowed."""
+        Each callback costs a streaming run about 3%, so use `Rows.tally` where it will do.
+        """
 
     def reading(self, table: Any, tally: Tally, *, whole: bool) -> None:
         """Record an input: a `formats.tables.Table`, the count of its rows, and whether all are read."""
@@ -59,6 +46,9 @@ class Services(Protocol):
 
     def after_phase(self, action: Callable[[], object]) -> None:
         """Do something once this phase's rows have flowed."""
+
+    def assume(self, what: object, holds: Callable[[], bool]) -> bool:
+        """Whether to take a short cut. `holds` is checked beside the run, which starts again without it if it is false."""
 
     def scratch(self, suffix: str = "") -> Path:
         """A path for a temporary file or folder, removed when the run ends."""

@@ -144,7 +144,7 @@ class Step:
     ports: ClassVar[tuple[str, ...]] = ("in",)  # the inputs; a chain enters the first unless it names another
     many_inputs: ClassVar[bool] = False  # the one port takes any number of chains
     kind = Kind.ROW_LOCAL
-    counted = False  # the step changes the number of rows, so the run counts what leaves it
+    keeps_count = False  # it gives a row for each row it gets, so the run need not count them again
     waits_for: tuple[str, ...] = ()  # inputs that must be finished, in an earlier phase, before `lower` is called
     output: Struct | None = None  # the type of the rows that it gives; None for a sink
     side_outputs: dict[str, Struct] = {}

@@ -50,7 +50,8 @@ class Source(NamedTuple):
         if self.condition is not None:
             b.variables[self.result_row] = result
             b.keep_rows(b.expr(self.condition))
-        return {None: b.finish(frame, result, x.row_type(self.result)), **outputs}
+        mapped = b.finish(frame, result, x.row_type(self.result))
+        return {None: mapped if outputs or self.condition else mapped._replace(tally=rows.tally), **outputs}
 
 
 def open_source(c: StepChecker, location: str, overrides: dict[str, Any]) -> Source:

@@ -19,8 +19,6 @@ class Filter(Step):
         => n | 1 | 3
     """
 
-    counted = True
-
     def __init__(self, c: StepChecker, filter: Lazy) -> None:
         self.row = c.row
         self.condition = c.condition(filter)

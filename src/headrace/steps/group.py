@@ -35,7 +35,6 @@ class Group(Step):
     """
 
     kind = Kind.KEYED
-    counted = True
 
     def __init__(self, c: StepChecker, select: Lazy, by: Lazy | None = None) -> None:
         self.row = c.row

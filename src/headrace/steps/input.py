@@ -6,8 +6,8 @@ from headrace.formats.tables import ORDINAL
 from headrace.frames import identity
 from headrace.frames.builder import Builder
 from headrace.frames.context import Cell, Origin
-from headrace.frames.rows import Rows
-from headrace.frames.services import Services, Tally
+from headrace.frames.rows import Rows, Tally
+from headrace.frames.services import Services
 from headrace.frames.values import Record, Value, unpack
 from headrace.functions.bookmarks import reference
 from headrace.plan import types as t
@@ -90,11 +90,9 @@ class Input(Step):
 
     def _read(self, run: Services, source: Source) -> Rows:
         table, context, tally = source.table, run.context, Tally()
-        frame = table.scan(run)
         limit = min((most for most in (self.limit, run.limit) if most is not None and most >= 0), default=None)
         whole = limit is None and not self.offset
-        if not whole:
-            frame = frame.slice(self.offset, limit)
+        frame = table.read(run, tally) if whole else run.counted(table.scan(run).slice(self.offset, limit), tally)
         run.reading(table, tally, whole=whole)
         origin = Origin(table, context.new_name())
         names = {ORDINAL: origin.ordinal}
@@ -102,11 +100,13 @@ class Input(Step):
         for n, (attribute, type) in enumerate(table.type.fields.items()):
             column = names[str(n)] = context.new_name()
             context.lineage[column] = frozenset([Cell(origin, attribute)])
+            if whole:
+                context.verbatim[column] = table
             fields[attribute] = unpack(pl.col(column), type)
-        frame = run.counted(frame.rename(names), tally, filters_pass=whole and table.rows is not None)
         b = Builder(context, [origin])
         _identify(run, b, origin.ordinal)
-        return b.finish(frame, Record(fields), table.type)
+        known = Tally(table.rows) if whole and table.rows is not None else tally
+        return b.finish(frame.rename(names), Record(fields), table.type)._replace(tally=known)
 
 
 def _as_row(c: StepChecker, value: Typed, written: Lazy) -> Typed:

@@ -8,8 +8,8 @@ import polars as pl
 from headrace.frames import values as v
 from headrace.frames.builder import Builder
 from headrace.frames.context import Context
-from headrace.frames.rows import Rows
-from headrace.frames.services import Services, Tally
+from headrace.frames.rows import Rows, Tally
+from headrace.frames.services import Services
 from headrace.functions.operators import COMPARE, CONNECT
 from headrace.plan import typed as x
 from headrace.plan import types as t
@@ -46,7 +46,6 @@ class Join(Step):
 
     ports = ("lhs", "rhs")
     kind = Kind.KEYED
-    counted = True
 
     def __init__(
         self, c: StepChecker, on: Lazy | None = None, join_type: str = "inner", initial_index_size: object = None
@@ -102,7 +101,6 @@ class Join(Step):
     def lower(self, run: Services, left: Rows, right: Rows) -> Rows:
         assert self.output is not None
         context, right = run.context, right.renamed(run.context)
-        sizes = Tally(), Tally()
         left, left_keys, eligible = self._side(
             context, left, self.left, self.left_only, [a for a, _, _ in self.keys], self.outer
         )
@@ -110,8 +108,8 @@ class Join(Step):
             context, right, self.right, self.right_only, [b for _, _, b in self.keys], False
         )
         matched = pl.col(context.new_name())
-        lhs = run.counted(left.frame, sizes[0])
-        rhs = run.counted(right.frame, sizes[1]).with_columns(pl.lit(True).alias(matched.meta.output_name()))
+        lhs = left.frame
+        rhs = right.frame.with_columns(pl.lit(True).alias(matched.meta.output_name()))
         tests = [(a, symbol, b) for (_, symbol, _), a, b in zip(self.keys, left_keys, right_keys, strict=True)]
         b = Builder(context, left.origins + right.origins, left.identity)
         b.variables |= {self.left: left.row, self.right: right.row}
@@ -125,9 +123,10 @@ class Join(Step):
                 frame = frame.with_columns(pl.col(b.identity).fill_null(pl.col(left.identity)))
         found = Tally()
         frame = run.counted(frame, found, only=matched if self.outer else None)
-        run.after_phase(lambda: self._warn_if_unmatched(context, found.rows, *(size.rows for size in sizes)))
+        run.after_phase(lambda: self._warn_if_unmatched(context, found.rows, left.tally.rows, right.tally.rows))
         fields = {name: _optional(value, matched) if self.outer else value for name, value in right.row.fields.items()}
-        return Builder(context, b.origins, b.identity).finish(frame, v.Record(left.row.fields | fields), self.output)
+        joined = Builder(context, b.origins, b.identity).finish(frame, v.Record(left.row.fields | fields), self.output)
+        return joined if self.outer else joined._replace(tally=found)
 
     def _side(
         self, context: Context, rows: Rows, row: x.Var, conditions: list[Typed], keys: list[Typed], keep_all: bool

@@ -5,7 +5,7 @@ from typing import Any
 from headrace.formats import format_named, format_of, options_for
 from headrace.formats.tables import Writer
 from headrace.frames.rows import Rows
-from headrace.frames.services import Services, Tally
+from headrace.frames.services import Services
 from headrace.plan.check import StepChecker
 from headrace.plan.checker import AlreadyReported
 from headrace.plan.declarations import Step
@@ -55,9 +55,9 @@ class Save(Step):
         return [f"writes {self.file}"]
 
     def lower(self, run: Services, rows: Rows) -> None:
-        tally, target = Tally(), Path(self.file)
+        target = Path(self.file)
         columns = {name: str(type) for name, type in self.writer.columns().items()}
-        self.writer.write(run, rows._replace(frame=run.counted(rows.frame, tally)), run.stage(target))
+        self.writer.write(run, rows, run.stage(target))
         run.writing(
-            self.name, target, self.format, tally, {"columns": columns, "options": self.writer.reading_options()}
+            self.name, target, self.format, rows.tally, {"columns": columns, "options": self.writer.reading_options()}
         )

@@ -23,6 +23,8 @@ class Select(Step):
         => a,b,c | 0,2,3
     """
 
+    keeps_count = True
+
     def __init__(self, c: StepChecker, select: Lazy) -> None:
         self.row = c.row
         self.result = c.over_rows(select, then=lambda value: c.as_row(value, select.syntax))

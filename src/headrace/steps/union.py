@@ -24,7 +24,6 @@ class Union(Step):
     """
 
     many_inputs = True
-    counted = True
 
     def __init__(self, c: StepChecker) -> None:
         common = t.common_type(*c.inputs)

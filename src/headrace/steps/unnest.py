@@ -31,8 +31,6 @@ class Unnest(Step):
         => a,b,i | 1,x,1 | 2,,2
     """
 
-    counted = True
-
     def __init__(self, c: StepChecker, unnest: Lazy, index_key: str | None = None, emit_empty: bool = False) -> None:
         written = s.listed(unnest.syntax)
         self.index_key, self.emit_empty = index_key, emit_empty
