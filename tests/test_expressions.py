@@ -257,7 +257,7 @@ def test_faults_stop_the_run(tmp_path_factory, form, row):
     try:
         expected = term.value(row)
     except Fault:
-        with pytest.raises(hr.HeadraceError, match="rows, row 1: error.E0402"):
+        with pytest.raises(hr.HeadraceError, match=r"rows, row 1: error.E0402"):
             computed(term, [row], output)
     else:
         assert computed(term, [row], output) == [expected]

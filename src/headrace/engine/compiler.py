@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from headrace.engine.forks import Pacer, steps_that_merge_later
 from headrace.engine.transaction import Transaction
 from headrace.formats.tables import Table
 from headrace.frames.context import Context
@@ -56,17 +57,19 @@ class Compiler:
         output_folder: Path,
         limit: int | None,
         dry_run: bool,
-        refuted: set[object],
+        refuted: set[Path],
     ) -> None:
         self.context, self.transaction, self.output_folder = context, transaction, output_folder
         self.limit, self.dry_run, self.identified = limit, dry_run, plan.volatile
         self.step = ""
-        self.refuted = refuted  # the assumptions that an earlier try found false
-        self.assumptions: dict[object, Callable[[], bool]] = {}
+        self.refuted = refuted  # the inputs about which an earlier try assumed wrongly
+        self.absent: dict[Path, bytes] = {}
         self.readings: list[Reading] = []
         self.writings: list[Writing] = []
         self.skippings: list[Skipping] = []
         self._consumers = plan.consumers()
+        self._merging = steps_that_merge_later(plan)
+        self._pacers: dict[Stream, Pacer] = {}
         self._streams: dict[Stream, Rows] = {}
         self._phase = Phase([], [])
 
@@ -76,7 +79,7 @@ class Compiler:
         here = {node.name for node in nodes}
         for node in nodes:
             self.step = node.name
-            inputs = [self._streams[stream] for _, stream in node.inputs]
+            inputs = [self._take(stream) for _, stream in node.inputs]
             lowered = node.step.lower(self, *inputs)
             for port, rows in lowered.items() if isinstance(lowered, dict) else [(None, lowered)] if lowered else []:
                 stream = Stream(node.name, port)
@@ -87,12 +90,18 @@ class Compiler:
                 self._share(stream, rows, here)
         return self._phase
 
+    def _take(self, stream: Stream) -> Rows:
+        rows = self._streams[stream]
+        return rows._replace(frame=self._pacers[stream].branch(rows.frame)) if stream in self._pacers else rows
+
     def _share(self, stream: Stream, rows: Rows, here: set[str]) -> None:
         """Make a stream ready for its readers: cached if it forks, and spilled for those of later phases."""
         readers = [node.name in here for node, _ in self._consumers.get(stream, ())]
         spills = not all(readers)
         frame = rows.frame.cache() if sum(readers) + spills > 1 else rows.frame
         self._streams[stream] = rows._replace(frame=frame)
+        if len(readers) > 1 and not spills and stream.step not in self._merging:
+            self._pacers[stream] = Pacer(self.context)
         if not readers:
             self.sink(frame.select(pl.len()).sink_batches(lambda _: None, lazy=True))
         if spills:
@@ -145,11 +154,10 @@ class Compiler:
     def after_phase(self, action: Callable[[], object]) -> None:
         self._phase.afterwards.append(action)
 
-    def assume(self, what: object, holds: Callable[[], bool]) -> bool:
-        if self.limit is not None or what in self.refuted:
-            return False
-        self.assumptions[what] = holds
-        return True
+    def assume_absent(self, text: bytes, path: Path) -> bool:
+        if path not in self.refuted:
+            self.absent[path] = text
+        return path not in self.refuted
 
     def scratch(self, suffix: str = "") -> Path:
         return self.transaction.scratch(suffix)

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -33,14 +34,14 @@ def execute(plan: TypedPlan, options: RunOptions) -> Run:
     """Run a plan. If it fails, no result is changed and the record says why."""
     if options.seed is None:
         options = options._replace(seed=int.from_bytes(os.urandom(4)) >> 1)
-    refuted: set[object] = set()
+    refuted: set[Path] = set()
     while True:
         with contextlib.suppress(TryAgain):
             return _Execution(plan, options, refuted).run()
 
 
 class _Execution:
-    def __init__(self, plan: TypedPlan, options: RunOptions, refuted: set[object]) -> None:
+    def __init__(self, plan: TypedPlan, options: RunOptions, refuted: set[Path]) -> None:
         self.plan, self.options = plan, options
         self.started, self.clock = datetime.now(UTC), time.perf_counter()
         self.id = f"{self.started:%Y%m%dT%H%M%S.%fZ}-{os.urandom(3).hex()}"
@@ -140,16 +141,18 @@ class _Execution:
         """Check what the steps assumed, and take the checksums of the inputs that are read whole."""
         compiler = self.compiler
         try:
-            while compiler.assumptions:
-                what, holds = compiler.assumptions.popitem()
-                if not holds():
-                    compiler.refuted.add(what)
-                    raise TryAgain
             for path in [path for reading in compiler.readings if reading.whole for path in reading.table.files]:
-                self.context.stop_if_failed()
-                self.checksums[path] = self.checksums.get(path) or checksum(path)
+                absent = compiler.absent.pop(path, None)
+                if absent or path not in self.checksums:
+                    self.checksums[path] = checksum(path, partial(self._inspect, path, absent))
         except Exception as failure:
             self.context.fail(failure)
+
+    def _inspect(self, path: Path, absent: bytes | None, block: bytearray) -> None:
+        self.context.stop_if_failed()
+        if absent and absent in block:
+            self.compiler.refuted.add(path)
+            raise TryAgain
 
     def _staged(self, target: Path) -> Path:
         """An output's new content. A step that found the old file unchanged staged nothing."""

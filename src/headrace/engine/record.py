@@ -1,6 +1,7 @@
 """The record of a run, as Python sees it and as it is stored."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -73,16 +74,18 @@ def records_folder(folder: Path) -> Path:
     return folder / STATE_FOLDER / "runs"
 
 
-def checksum(path: Path) -> str:
+def checksum(path: Path, inspect: Callable[[bytearray], None] = lambda _: None) -> str:
     """XXH3-128, which keeps up with the disk. It shows that a file changed; it is no defence against forgery."""
     import xxhash
 
-    digest, buffer = xxhash.xxh3_128(), memoryview(bytearray(1 << 20))
+    digest, buffer = xxhash.xxh3_128(), bytearray(1 << 20)
     for part in sorted(path.rglob("*")) if path.is_dir() else [path]:
         if part.is_file():
             with part.open("rb", buffering=0) as file:
                 while count := file.readinto(buffer):
-                    digest.update(buffer[:count])
+                    block = buffer if count == len(buffer) else buffer[:count]
+                    inspect(block)
+                    digest.update(block)
     return f"xxh3-128:{digest.hexdigest()}"
 
 

@@ -146,16 +146,7 @@ class CsvTable(Table):
 
     def never_holds(self, separator: str, run: Services) -> bool:
         """Whether no cell needs quotes between these separators, which is so if the file itself has none."""
-        return (
-            separator == self.separator
-            and not self.quoted
-            and run.assume((self.path, "no quotes"), self._has_no_quotes)
-        )
-
-    def _has_no_quotes(self) -> bool:
-        block = bytearray(1 << 20)
-        with self.path.open("rb", buffering=0) as file:
-            return all(block.find(b'"', 0, count) < 0 for count in iter(lambda: file.readinto(block), 0))
+        return separator == self.separator and not self.quoted and run.assume_absent(b'"', self.path)
 
     def recover(self, failure: Exception) -> bool:
         if self.lenient:

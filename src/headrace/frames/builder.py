@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import polars as pl
@@ -206,7 +207,7 @@ class Builder:
                 raise
 
         if self.faults is not None:
-            forgiving = self.context.watched(lambda batch: _forgiving(function, batch))
+            forgiving = self.context.watched(partial(_forgiving, function))
             outcome = pl.Struct({"value": dtype, "reason": pl.String})
             both = self.column(pl.map_batches(names, forgiving, return_dtype=outcome, is_elementwise=True))
             self.faults.append(both.struct.field("reason"))

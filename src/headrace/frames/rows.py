@@ -1,5 +1,6 @@
 """A stream of rows between two steps."""
 
+import threading
 from typing import NamedTuple
 
 import polars as pl
@@ -13,14 +14,12 @@ class Tally:
     """A count of rows, safe to add to from any thread."""
 
     def __init__(self, rows: int = 0) -> None:
-        self._parts = [rows]
+        self.rows = rows
+        self._lock = threading.Lock()
 
     def add(self, rows: int) -> None:
-        self._parts.append(rows)
-
-    @property
-    def rows(self) -> int:
-        return sum(self._parts[:])
+        with self._lock:
+            self.rows += rows
 
 
 UNCOUNTED = Tally()

@@ -23,7 +23,7 @@ class Services(Protocol):
     ) -> pl.LazyFrame:
         """`frame`, with its rows (or those `only` is true for) added to `tally`. A failed run stops here.
 
-        Each callback costs a streaming run about 3%, so use `Rows.tally` where it will do.
+        Each callback costs a streaming run about 1%, so use `Rows.tally` where it will do.
         """
 
     def reading(self, table: Any, tally: Tally, *, whole: bool) -> None:
@@ -47,8 +47,8 @@ class Services(Protocol):
     def after_phase(self, action: Callable[[], object]) -> None:
         """Do something once this phase's rows have flowed."""
 
-    def assume(self, what: object, holds: Callable[[], bool]) -> bool:
-        """Whether to take a short cut. `holds` is checked beside the run, which starts again without it if it is false."""
+    def assume_absent(self, text: bytes, path: Path) -> bool:
+        """Whether to take it that an input lacks this byte. The run checks, and starts again if it was wrong."""
 
     def scratch(self, suffix: str = "") -> Path:
         """A path for a temporary file or folder, removed when the run ends."""

@@ -4,7 +4,7 @@ A docstring's `Examples:` are run by the tests, each as `expression => value : T
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import partial
 from typing import Annotated, Any
 
 import polars as pl
@@ -57,7 +57,7 @@ def builtin(
 
     def declare(function: Callable[..., pl.Expr]) -> Function:
         takes_builder = next(iter(function.__annotations__.values())) is Builder
-        signature = cache(lambda: parameters_of(function, skip=int(takes_builder)))
+        signature = partial(parameters_of, function, int(takes_builder))
 
         def lower(b: Builder, *columns: pl.Expr, given: Sequence[str], **constants: Any) -> pl.Expr:
             return function(*[b][:takes_builder], **dict(zip(given, columns, strict=True)), **constants)

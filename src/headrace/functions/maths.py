@@ -82,12 +82,11 @@ def _to_integer(c: Checker, value: Typed, how: str) -> Typed:
     return number if number.type.base == t.INTEGER else c.emit(_rounded, t.INTEGER, number, how=how)
 
 
-@op(nulls="propagate")
+@op(nulls="propagate", inline=True)
 def _rounded(b: Builder, number: pl.Expr, how: str) -> pl.Expr:
-    if how != "round":
-        return whole(b, number.ceil() if how == "ceil" else number.floor())
-    below = b.column(number.floor())
-    return whole(b, below + (number - below >= 0.5).cast(pl.Float64))
+    if how == "round":  # unlike adding a half, every step of this is exact
+        return whole(b, ((number * 2.0).floor() * 0.5).ceil())
+    return whole(b, number.ceil() if how == "ceil" else number.floor())
 
 
 @op()

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
@@ -55,9 +54,8 @@ def bounded() -> Iterator[None]:
         raise error(Code.LIMIT, "the pipeline expands without end", causes=[limits], help=hint) from None
 
 
-@cache
-def step_parameters(step: Any) -> tuple[Parameter, ...]:
-    return parameters_of(step.__init__, skip=2)
+def step_parameters(step: type[Step]) -> tuple[Parameter, ...]:
+    return parameters_of(step.__init__, 2)
 
 
 class StepChecker(Checker):

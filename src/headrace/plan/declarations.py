@@ -15,7 +15,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from enum import Enum
-from functools import cached_property
+from functools import cache, cached_property
 from types import NoneType, UnionType
 from typing import Annotated, Any, ClassVar, Generic, NamedTuple, TypeVar, Union, get_args, get_origin
 
@@ -36,6 +36,7 @@ class Parameter(NamedTuple):
         return self.name.strip("_").replace("_", "-")
 
 
+@cache
 def parameters_of(function: Callable[..., Any], skip: int) -> tuple[Parameter, ...]:
     """The parameters that `function` declares, after its first `skip`."""
     found = []

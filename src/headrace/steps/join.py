@@ -140,7 +140,7 @@ class Join(Step):
                     eligible = b.column(eligible & b.expr(condition))
             else:
                 b.keep_rows(b.expr(condition))
-        columns = []
+        columns: list[pl.Expr] = []
         with b.only_where(eligible) if conditions and keep_all else nullcontext():
             for key in keys:
                 column = b.masked(b.expr(key))
@@ -157,9 +157,7 @@ class Join(Step):
         ranges = [_ORDERINGS[symbol](a, c) for a, symbol, c in tests if symbol != "="]
         if equal:
             left_on, right_on = zip(*equal, strict=True)
-            frame = lhs.join(
-                rhs, left_on=left_on, right_on=right_on, how=how, coalesce=False, maintain_order="left_right"
-            )
+            frame = lhs.join(rhs, left_on=left_on, right_on=right_on, how=how, coalesce=False, maintain_order="left")
             frame = frame.filter(ranges) if ranges else frame
         else:
             frame = lhs.join_where(rhs, ranges) if ranges else lhs.join(rhs, how="cross", maintain_order="left_right")
@@ -175,7 +173,7 @@ class Join(Step):
         lhs = lhs.with_row_index(number).cache()
         left_names = set(lhs.collect_schema().names()) - {number}
         pairs = self._pairs(b, lhs.filter(eligible), rhs, tests, "inner").drop(left_names)
-        return lhs.join(pairs, on=number, how="left", maintain_order="left_right")
+        return lhs.join(pairs, on=number, how="left", maintain_order="left")
 
     def _warn_if_unmatched(self, context: Context, found: int, left: int, right: int) -> None:
         if found or not left:

@@ -1,0 +1,1 @@
+"""A module a capability. Each has `WORKLOADS`, a list of `harness.Workload`."""
