@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from headrace.engine.forks import Pacer, steps_that_merge_later
 from headrace.engine.transaction import Transaction
 from headrace.formats.tables import Table
 from headrace.frames.context import Context
@@ -68,8 +67,6 @@ class Compiler:
         self.writings: list[Writing] = []
         self.skippings: list[Skipping] = []
         self._consumers = plan.consumers()
-        self._merging = steps_that_merge_later(plan)
-        self._pacers: dict[Stream, Pacer] = {}
         self._streams: dict[Stream, Rows] = {}
         self._phase = Phase([], [])
 
@@ -79,7 +76,7 @@ class Compiler:
         here = {node.name for node in nodes}
         for node in nodes:
             self.step = node.name
-            inputs = [self._take(stream) for _, stream in node.inputs]
+            inputs = [self._streams[stream] for _, stream in node.inputs]
             lowered = node.step.lower(self, *inputs)
             for port, rows in lowered.items() if isinstance(lowered, dict) else [(None, lowered)] if lowered else []:
                 stream = Stream(node.name, port)
@@ -90,18 +87,12 @@ class Compiler:
                 self._share(stream, rows, here)
         return self._phase
 
-    def _take(self, stream: Stream) -> Rows:
-        rows = self._streams[stream]
-        return rows._replace(frame=self._pacers[stream].branch(rows.frame)) if stream in self._pacers else rows
-
     def _share(self, stream: Stream, rows: Rows, here: set[str]) -> None:
         """Make a stream ready for its readers: cached if it forks, and spilled for those of later phases."""
         readers = [node.name in here for node, _ in self._consumers.get(stream, ())]
         spills = not all(readers)
         frame = rows.frame.cache() if sum(readers) + spills > 1 else rows.frame
         self._streams[stream] = rows._replace(frame=frame)
-        if len(readers) > 1 and not spills and stream.step not in self._merging:
-            self._pacers[stream] = Pacer(self.context)
         if not readers:
             self.sink(frame.select(pl.len()).sink_batches(lambda _: None, lazy=True))
         if spills:

@@ -20,9 +20,11 @@ from headrace.engine.options import Progress, RunOptions
 from headrace.engine.phases import phases_of
 from headrace.engine.record import RECORD_VERSION, Run, checksum, records_folder, size_of
 from headrace.engine.transaction import Transaction
+from headrace.engine.tuning import streaming_budget
 from headrace.frames.context import Context
+from headrace.plan.declarations import Kind
 from headrace.plan.diagnostics import Code, Diagnostic, HeadraceError, error
-from headrace.plan.graph import TypedPlan
+from headrace.plan.graph import Node, TypedPlan
 from headrace.plan.printer import show_plan
 from headrace.version import VERSION
 
@@ -84,7 +86,8 @@ class _Execution:
             self._refuse_to_overwrite_inputs()
             beside = threading.Thread(target=self._beside_the_queries, daemon=True)
             beside.start()
-            pl.collect_all(phase.queries, engine="streaming")
+            with streaming_budget() if _only_streams(nodes, phase.queries) else contextlib.nullcontext():
+                pl.collect_all(phase.queries, engine="streaming")
             beside.join()
             self.context.stop_if_failed()
             for action in phase.afterwards:
@@ -231,6 +234,11 @@ class _Execution:
             }
             for writing in self.compiler.writings
         ]
+
+
+def _only_streams(nodes: list[Node], queries: list[pl.LazyFrame]) -> bool:
+    """Whether a phase forks, and has no sort or join that would be the better for more memory."""
+    return len(queries) > 1 and not any(node.step.kind is Kind.WHOLE_INPUT or len(node.inputs) > 1 for node in nodes)
 
 
 def _store(record: dict[str, Any], path: Path) -> Path:

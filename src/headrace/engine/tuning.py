@@ -1,20 +1,54 @@
-"""Process-wide Polars settings. Polars reads them when it is imported, so this module does not import it."""
+"""Process-wide Polars settings. Polars reads some when it is imported, so this module does not import it."""
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-_FALLBACK_MEMORY = 8 * 2**30
+_BUDGET = "POLARS_OOC_MEMORY_BUDGET_MB"
+_FALLBACK_MB = 8192
+_STREAMING_MB_A_THREAD = 200  # what a scan's read-ahead needs; with less, a fork spills all that passes through it
 
 
 def tune(threads: int | None = None, memory: int | None = None) -> None:
     """Set the number of threads and the memory budget in bytes, past which forks and sorts spill to disk."""
     if threads:
         os.environ["POLARS_MAX_THREADS"] = str(threads)
-    if memory or "POLARS_OOC_MEMORY_BUDGET_MB" not in os.environ:
-        os.environ["POLARS_OOC_MEMORY_BUDGET_MB"] = str(max(1, (memory or _installed_memory() // 2) // 2**20))
-        if polars := sys.modules.get("polars"):
-            polars.Config.reload_env_vars()
+    if memory or _BUDGET not in os.environ:
+        _set_budget(max(1, memory >> 20) if memory else _default_budget())
 
 
-def _installed_memory() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else _FALLBACK_MEMORY
+@contextmanager
+def streaming_budget() -> Iterator[None]:
+    """Lower the default budget. Polars buffers without bound what a fork's slow branch has not yet taken."""
+    default = _default_budget()
+    if os.environ.get(_BUDGET) != str(default):
+        yield
+        return
+    _set_budget(min(default, _peak_mb() + _STREAMING_MB_A_THREAD * max(2, sys.modules["polars"].thread_pool_size())))
+    try:
+        yield
+    finally:
+        _set_budget(default)
+
+
+def _set_budget(megabytes: int) -> None:
+    os.environ[_BUDGET] = str(megabytes)
+    if polars := sys.modules.get("polars"):
+        polars.Config.reload_env_vars()
+
+
+def _default_budget() -> int:
+    installed = (
+        os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20 if hasattr(os, "sysconf") else _FALLBACK_MB
+    )
+    return installed // 2
+
+
+def _peak_mb() -> int:
+    """The most that the process has held, since the frames of a program that calls us count against the budget."""
+    if sys.platform == "win32":
+        return 1024
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> (20 if sys.platform == "darwin" else 10)
