@@ -3,14 +3,12 @@
 import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from headrace.api.pipelines import Pipeline
+from headrace.api.scripts import is_script, run_script
 from headrace.dialects import Request, Written
 from headrace.plan.environment import Settings
-
-if TYPE_CHECKING:
-    from headrace.engine.record import Run
 
 __all__ = ["Pipeline", "expr", "load", "pipeline", "run"]
 
@@ -53,8 +51,13 @@ def pipeline(text: str, **options: Any) -> Pipeline:
     return Pipeline(loaded.request._replace(is_text=True), loaded.settings, loaded.dialect)
 
 
-def run(target: PathLike, files: Iterable[PathLike] = (), **options: Any) -> "Run":
-    """Load a target and run it. It takes the options of `load` and of `Pipeline.run`."""
+def run(target: PathLike, files: Iterable[PathLike] = (), **options: Any) -> Any:
+    """Load a target and run it, giving its `Run`. It takes the options of `load` and of `Pipeline.run`.
+
+    A `.py` script takes `files` as its arguments, and `seed` and `output`. It gives a `Script`, which holds its runs.
+    """
+    if is_script(target):
+        return run_script(target, files, **options)
     for_run = {name: options.pop(name) for name in _RUN_OPTIONS if name in options}
     return load(target, files, **options).run(**for_run)
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from headrace import dialects
 from headrace.api.environment import environment
+from headrace.api.scripts import current_script
 from headrace.dialects import Program, Request
 from headrace.engine.options import Progress, RunOptions
 from headrace.plan.check import check_plan
@@ -67,6 +68,8 @@ class Pipeline:
         announce = on_warning or (lambda diagnostic: warnings.warn(str(diagnostic), stacklevel=2))
         for diagnostic in plan.warnings:
             announce(diagnostic)
+        script = current_script()
+        output, seed = script.output if output is None else output, script.seed if seed is None else seed
         options = RunOptions(
             program.output if output is None else Path(output),
             timestamped=output is None and program.timestamped,
@@ -79,7 +82,8 @@ class Pipeline:
             on_warning=announce,
             on_progress=on_progress,
         )
-        return execute(plan, options)
+        script.runs.append(run := execute(plan, options))
+        return run
 
     def checked(self, params: Mapping[str, Any] | None = None) -> Checked:
         request = self.request._replace(parameters={**self.request.parameters, **(params or {})})

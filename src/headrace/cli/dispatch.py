@@ -21,6 +21,7 @@ _TAKE_A_VALUE = {
 def dispatch(argv: list[str]) -> int:
     _import_commands()
     # A space keeps argparse from reading an expression such as `-1*2` as an option.
+    typed = argv
     argv = [f" {word}" if word[:1] == "-" and word[1:2] in tuple("0123456789(.$") else word for word in argv]
     words = [
         n for n, word in enumerate(argv) if not word.startswith("-") and (n == 0 or argv[n - 1] not in _TAKE_A_VALUE)
@@ -28,14 +29,32 @@ def dispatch(argv: list[str]) -> int:
     for length in (3, 2, 1):
         name = " ".join(argv[n] for n in words[:length])
         if name in COMMANDS:
+            rest = [n for n in range(len(argv)) if n not in words[:length]]
+            script: list[str] = []
+            if name == "run" and words[1:] and argv[words[1]].lower().endswith(".py"):
+                rest, script = _split_off_arguments(typed, rest, words[1])
             try:
-                arguments = _parser(name, COMMANDS[name]).parse_intermixed_args(
-                    [a for n, a in enumerate(argv) if n not in words[:length]]
-                )
+                arguments = _parser(name, COMMANDS[name]).parse_intermixed_args([argv[n] for n in rest])
+                arguments.script_arguments = script
             except SystemExit as stop:
                 return int(stop.code or 0)
             return _run(COMMANDS[name], arguments)
     return _no_command(argv, [argv[n] for n in words[:3]])
+
+
+def _split_off_arguments(argv: list[str], places: list[int], script: int) -> tuple[list[int], list[str]]:
+    """The places of Headrace's own words, and a script's arguments: the others after it, and all that follow `--`."""
+    flags = {flag for item in COMMANDS["run"].options for flag in item.flags}
+    own, arguments = [n for n in places if n <= script], []
+    later = iter(range(script + 1, len(argv)))
+    for n in later:
+        if argv[n] == "--":
+            arguments += [argv[n] for n in later]
+        elif argv[n].partition("=")[0] in flags or (own[-1] == n - 1 and argv[n - 1] in _TAKE_A_VALUE):
+            own.append(n)
+        else:
+            arguments.append(argv[n])
+    return own, arguments
 
 
 def _import_commands() -> None:

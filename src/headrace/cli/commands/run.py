@@ -9,11 +9,16 @@ from headrace.cli.printing import print_diagnostics, print_json
 
 
 @command("run", *TARGET, *RUNNING)
-def run(arguments: Namespace) -> None:
-    """Check a pipeline and run it."""
+def run(arguments: Namespace) -> int | None:
+    """Check a pipeline and run it, or run a Python script."""
+    from headrace.api.scripts import is_script
     from headrace.cli.running import pipeline_of, run_pipeline
+    from headrace.cli.scripts import run_script_command
 
+    if is_script(arguments.target):
+        return run_script_command(arguments)
     run_pipeline(pipeline_of(arguments), arguments)
+    return None
 
 
 @command("model run", option("target", metavar="MODEL", help="the id of a model"), *RUNNING)
