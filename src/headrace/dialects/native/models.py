@@ -68,12 +68,13 @@ def find_model(project: Project, name: str) -> Section:
 
 
 class ParameterValues(Mapping[str, s.Expr]):
-    """Each parameter's expression, parsed when it is first used.
+    """Each parameter's expression, parsed when it is used.
 
     The caller's value comes first, then the parameters file, the model's `param.NAME`, and `[parameter NAME]`.
     """
 
     def __init__(self, project: Project, model: Section | None, request: Request) -> None:
+        self._project, self._model = project, model
         entries = {name: section.get("default") for name, section in project.sections["parameter"].items()}
         sections = [model] if model else []
         if path := request.parameters_file:
@@ -86,10 +87,16 @@ class ParameterValues(Mapping[str, s.Expr]):
         self._values |= {name: _given(name, value) for name, value in request.parameters.items()}
 
     def __getitem__(self, name: str) -> s.Expr:
-        value = self._values[name]
-        if isinstance(value, Span):
-            value = self._values[name] = parse_expression(value)
-        return value
+        value, shared, model = self._values[name], self._project.section("parameter", name), self._model
+        properties, choices = (
+            (model and model.all(f"param.{name}.{key}")) or (shared and shared.all(key)) or []
+            for key in ("properties", "choices")
+        )
+        if properties or choices:
+            from headrace.dialects.native.properties import Properties
+
+            return Properties.read(name, properties, choices).value(value)
+        return parse_expression(value) if isinstance(value, Span) else value
 
     def __contains__(self, name: object) -> bool:
         return name in self._values
