@@ -29,6 +29,7 @@ class Builder:
         self.variables: dict[x.Var, Value] = {}
         self.reads: set[str] = set()  # every column that the changes read
         self.made: set[str] = set()
+        self.memo: dict[Any, Any] = {}  # for lowerings that share work between their calls on this frame
         self.faults: list[pl.Expr] | None = None  # if a list, a fault gives null and a reason in one of these columns
         self._call: x.Call | None = None
         self._changes: list[Change] = []

@@ -16,6 +16,11 @@ def convert(b: Builder, value: Value, source: t.Type, target: t.Type) -> Value:
         return v.literal(None, target)
     if want == t.ANYTHING:
         return as_text(b, value, source)
+    if want != have and want in (t.JSON, t.OPEN_ROW):
+        from headrace.frames.json import as_json
+
+        text = as_json(b, value, source)
+        return text if want == t.JSON else Record({t.REST: text}, value.present if isinstance(value, Record) else None)
     if isinstance(value, Record):
         assert isinstance(have, t.Struct) and isinstance(want, t.Struct)
         fields = {

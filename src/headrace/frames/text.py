@@ -12,6 +12,10 @@ from headrace.plan import types as t
 def as_text(b: Builder, value: Value, type: t.Type) -> pl.Expr:
     """The text of a value; null stays null. Lists read `[1, 2]` and structs `{a=1, b=2}`."""
     base = type.base
+    if base == t.JSON or (isinstance(base, t.Struct) and base.is_open):
+        from headrace.frames.json import as_json, json_as_text
+
+        return json_as_text(b, as_json(b, value, type))
     if isinstance(value, Record):
         assert isinstance(base, t.Struct)
         parts = [pl.lit("{")]

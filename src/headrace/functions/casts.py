@@ -49,6 +49,8 @@ def float_(c: Checker, value: Typed) -> Typed:
 
 def _number(c: Checker, value: Typed, target: t.Scalar) -> Typed:
     base = value.type.base
+    if base == t.JSON:
+        return _number(c, c.call("str", value), target)
     if base in (t.TEXT, t.ANYTHING):
         return c.emit(_parse, target.or_null(), value)
     if base == t.FLOATING and target == t.INTEGER:
@@ -129,7 +131,8 @@ def str_(c: Checker, value: Typed) -> Typed:
         str([25000000.0, 0.0001])      => [2.5E7, 1.0E-4] : Text
         str({a: 0 / 0, b: -1 / 0})     => {a=NaN, b=-Infinity} : Text
     """
-    return value if value.type.base == t.TEXT else c.emit(_text, t.TEXT, value)
+    base = value.type.base
+    return value if base == t.TEXT else c.emit(_text, t.TEXT.or_null(base == t.JSON), value)
 
 
 @op(nulls="propagate")
@@ -164,6 +167,18 @@ def _cast_present(c: Checker, value: Typed, want: t.Type, what: str) -> Typed:
         return x.null(t.unrestricted(want))
     if want in (have, t.ANYTHING):
         return value
+    if isinstance(want, t.Struct) and (have == t.JSON or (isinstance(have, t.Struct) and have.is_open)):
+        value = c.bind(c.call("omit_null", value))
+        parts = {name: part for name, part in want.fields.items() if name != t.REST}
+        return unless_null(
+            c,
+            [value],
+            lambda whole: x.Pack(
+                {n: cast_to(c, c.call("json_get", whole, x.literal(n)), part, f"`{n}`") for n, part in parts.items()}
+            ),
+        )
+    if have == t.JSON:
+        return _cast_present(c, c.call("json_items" if isinstance(want, t.ListOf) else "str", value), want, what)
     if isinstance(want, t.Restricted):
         return c.emit(_restrict, want.inner, _cast_present(c, value, want.inner, what), to=want)
     if isinstance(want, t.Struct) and isinstance(have, t.Struct):

@@ -12,7 +12,7 @@ from headrace.frames.values import Value, divide, is_present, only_if, pack
 from headrace.functions._declare import op, rule
 from headrace.plan import typed as x
 from headrace.plan import types as t
-from headrace.plan.checker import CAST_HELP, Checker, Lazy
+from headrace.plan.checker import CAST_HELP, JSON_HELP, Checker, Lazy
 from headrace.plan.diagnostics import Code, HeadraceError, error, warning
 from headrace.plan.typed import Typed
 
@@ -25,10 +25,19 @@ OVERFLOW_HELP = "an Integer holds up to about 9.2e18; convert with `float(...)` 
 
 def _unsupported(symbol: str, left: Typed, right: Typed) -> HeadraceError:
     bases = {left.type.base, right.type.base}
-    hint = None
+    hint = JSON_HELP if t.JSON in bases else None
     if t.TEXT in bases and bases <= {t.TEXT, *t.NUMBERS}:
         hint = CAST_HELP + ("; to join a number to text, use `str(...)`" if symbol == "+" else "")
     return error(Code.TYPE, f"Operator '{symbol}' is not supported for types '[{left.type}, {right.type}]'", help=hint)
+
+
+def _operands(c: Checker, symbol: str, left: Typed, right: Typed) -> tuple[Typed, Typed]:
+    """A Json operand takes the type of the other one."""
+    if (left.type.base == t.JSON) == (right.type.base == t.JSON):
+        return left, right
+    from headrace.functions.json import operand
+
+    return operand(c, symbol, left, right.type), operand(c, symbol, right, left.type)
 
 
 def _arithmetic(c: Checker, symbol: str, left: Typed, right: Typed) -> Typed:
@@ -89,7 +98,9 @@ def _compare(c: Checker, symbol: str, left: Typed, right: Typed) -> Typed:
             raise _unsupported(symbol, left, right)  # never equal, so a filter would silently drop every row
         c.env.report(warning(Code.TYPE, f"{left.type} is never equal to {right.type}", c.span))
         return unless_null(c, [left, right], lambda *_: x.Const(symbol == "!=", t.BOOL))
-    if common is None or (not equality and (isinstance(common.base, t.Struct | t.ListOf) or common.base == t.ANYTHING)):
+    if common is None or (
+        not equality and (isinstance(common.base, t.Struct | t.ListOf) or common.base in (t.ANYTHING, t.JSON))
+    ):
         raise _unsupported(symbol, left, right)
     left, right = (x.convert(side, common.base.or_null(side.type.is_nullable)) for side in (left, right))
     return c.emit(COMPARE, t.BOOL, left, right, symbol=symbol)
@@ -142,7 +153,7 @@ def unless_null(c: Checker, values: list[Typed], build: Callable[..., Typed]) ->
 def _declare(symbol: str, check: Callable[[Checker, str, Typed, Typed], Typed]) -> None:
     @rule(symbol)
     def apply(c: Checker, left: Typed, right: Typed) -> Typed:
-        return check(c, symbol, left, right)
+        return check(c, symbol, *_operands(c, symbol, left, right))
 
 
 def _declare_connective(symbol: str) -> None:

@@ -59,7 +59,16 @@ def remove_attr(c: Checker, struct: Typed, what: Typed) -> Typed:
         names = c.constant(what, "the names to remove", list)
     else:
         names = [c.constant(what, "the name to remove", str)]
-    return unless_null(c, [struct], lambda s: x.Pack({n: part for n, part in c.fields(s).items() if n not in names}))
+
+    def kept(value: Typed) -> Typed:
+        fields = {name: part for name, part in c.fields(value).items() if name not in names}
+        if t.REST in fields:
+            from headrace.functions.json import without_keys
+
+            fields[t.REST] = without_keys(c, fields[t.REST], list(names))
+        return x.Pack(fields)
+
+    return unless_null(c, [struct], kept)
 
 
 @rule()

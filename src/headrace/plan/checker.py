@@ -23,6 +23,7 @@ CAST_HELP = (
     "CSV cells are Text: convert with `int(...)` or `float(...)`, or set `type-detection = true` "
     "in the project or bookmark (`--detect-types` on the command line)"
 )
+JSON_HELP = "a Json value can be of any kind: convert it with `str`, `int`, `float` or `json_items`"
 
 _CONSTANTS: dict[Any, tuple[str, Any]] = {
     str: ("Text", str),
@@ -150,6 +151,8 @@ class Checker:
             if name in self.field_types(struct):
                 return x.field(struct, name)
             known += self.field_types(struct)
+        if scope.row and t.REST in known:
+            return self.call("json_get", scope.row, x.literal(name))
         match = closest(name, known)
         hint = f"did you mean `{show_name(match)}`?" if match else _nested_hint(name, scope.row)
         hint = hint or f"if it is meant as text, put it in single quotes: '{name}'"
@@ -160,7 +163,8 @@ class Checker:
 
     def _attribute(self, expr: s.Attribute, scope: Scope) -> Typed:
         base = self.check(expr.base, scope)
-        fields = self.field_types(base, expr.base)
+        if base.type.base == t.JSON or t.REST in (fields := self.field_types(base, expr.base)):
+            return self.call("json_get", base, x.literal(expr.name))
         if expr.name in fields:
             return x.field(base, expr.name)
         owner = shorten(show(expr.base), 60)
@@ -178,7 +182,11 @@ class Checker:
         written: dict[str, Typed] = {}
         for item, value in zip(expr.items, values, strict=True):
             if item.name is None and isinstance(item.value, s.Star):
-                fields |= self.fields(value, item.value.base)
+                spread = self._spread(value, item.value.base)
+                if t.REST in fields and t.REST in spread:
+                    fields = self.fields(self.call("json_merge", x.Pack(fields), x.Pack(spread)))
+                else:
+                    fields |= spread
                 continue
             name = stem = item.name if item.name is not None else s.implicit_name(item.value) or "value"
             repeat = 1
@@ -189,6 +197,10 @@ class Checker:
                 name = f"{stem}_{repeat}"
             fields[name] = written[name] = value
         return x.Pack(fields)
+
+    def _spread(self, value: Typed, written: s.Expr | None) -> dict[str, Typed]:
+        """The attributes that `value.*` supplies. Those of a Json object make the struct open."""
+        return self.fields(self.call("json_merge", value) if value.type.base == t.JSON else value, written)
 
     def _call(self, expr: s.Call, scope: Scope) -> Typed:
         function = self.env.function(expr.name)
@@ -302,6 +314,7 @@ class Checker:
         fitted = fit(sound(value), declared)
         if fitted is None:
             hint = CAST_HELP if value.type.base == t.TEXT and declared.base in t.NUMBERS else None
+            hint = JSON_HELP if value.type.base == t.JSON else hint
             message = f"{what} must be {shorten(str(declared))}, not {shorten(str(value.type))}"
             raise error(Code.TYPE, message, at, causes=misfit(value.type, declared), help=hint)
         return fitted
@@ -321,7 +334,11 @@ class Checker:
 
     def item_type(self, value: Typed, what: str) -> t.Type:
         if not isinstance(value.type.base, t.ListOf):
-            raise error(Code.TYPE, f"{what} must be a list, not {value.type}")
+            raise error(
+                Code.TYPE,
+                f"{what} must be a list, not {value.type}",
+                help=JSON_HELP if value.type.base == t.JSON else None,
+            )
         return value.type.base.item
 
     # Reporting

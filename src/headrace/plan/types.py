@@ -63,6 +63,17 @@ UNKNOWN = Scalar("?", "Null", broken=True)
 NUMBERS = (INTEGER, FLOATING)
 
 
+class Json(Scalar):
+    """Any JSON value, held as its text. A null of this type is *absent*, which differs from JSON's `null`."""
+
+    def common_with(self, other: Type) -> Type | None:
+        return self
+
+
+JSON = Json("Json", "String")
+REST = "..."  # the field of an open struct: a Json object that holds whatever has no field of its own
+
+
 class Timestamp(Type):
     def __init__(self, zone: str | None = None, unit: str = "us") -> None:
         self.zone = zone
@@ -141,6 +152,14 @@ class Nullable(Type):
         return self.inner
 
 
+class Omissible(Nullable):
+    """A nullable type whose null means *absent*: a document leaves the key out."""
+
+
+def may_be_absent(type: Type) -> bool:
+    return isinstance(type, Omissible) or (type.is_nullable and type.base == JSON)
+
+
 class ListOf(Type):
     def __init__(self, item: Type) -> None:
         self.item = item
@@ -171,24 +190,41 @@ class Struct(Type):
         self.fields = dict(fields)
         self.broken = any(field.broken for field in self.fields.values())
 
+    @property
+    def is_open(self) -> bool:
+        """Whether a value may have further attributes, which only the data can name."""
+        return REST in self.fields
+
+    @property
+    def typed(self) -> dict[str, Type]:
+        """The fields, less the rest of an open struct."""
+        return {name: type for name, type in self.fields.items() if name != REST} if self.is_open else self.fields
+
     def _key(self) -> Any:
         return tuple(self.fields.items())
 
     def __str__(self) -> str:
-        return "{" + ", ".join(f"{name}=>{field}" for name, field in self.fields.items()) + "}"
+        return "{" + ", ".join(n if n == REST else f"{n}=>{field}" for n, field in self.fields.items()) + "}"
 
     def common_with(self, other: Type) -> Type | None:
         if not isinstance(other, Struct):
             return None
+        if (self.is_open or other.is_open) and self != other:
+            return OPEN_ROW  # a field of one may be in the rest of the other
         absent = Nullable(NOTHING)
         names = {**self.fields, **other.fields}
         return Struct({n: common_type(self.fields.get(n, absent), other.fields.get(n, absent)) for n in names})
+
+
+OPEN_ROW = Struct({REST: JSON})
 
 
 def related_type(a: Type, b: Type) -> Type | None:
     """The narrowest type that holds both, or None if they are unrelated."""
     x, y = a.base, b.base
     common = y if x == NOTHING else x if y == NOTHING else x.common_with(y) or y.common_with(x)
+    if common and Omissible in (type(a), type(b)) and Nullable not in (type(a), type(b)):
+        return Omissible(common)
     return common and common.or_null(a.is_nullable or b.is_nullable)
 
 

@@ -11,7 +11,7 @@ from headrace.plan.spans import Span
 SIMPLE: dict[str, t.Type] = {
     "text": t.TEXT, "integer": t.INTEGER, "smallint": t.INTEGER, "floating": t.FLOATING, "smallfloat": t.FLOATING,
     "decimal": t.FLOATING, "boolean": t.BOOL, "bool": t.BOOL, "date": t.DATE, "timestamp": t.Timestamp(),
-    "anything": t.ANYTHING, "nothing": t.NOTHING,
+    "anything": t.ANYTHING, "nothing": t.NOTHING, "json": t.JSON,
 }  # fmt: skip
 WRAPPERS: dict[str, Callable[[t.Type], t.Type]] = {
     "nullable": t.Type.or_null,

@@ -1,0 +1,241 @@
+"""JSON, and NDJSON with one object on each line. Both give open rows, which keep every key and value as it was."""
+
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import msgspec
+import polars as pl
+from polars.io.plugins import register_io_source
+
+from headrace.files import shown
+from headrace.formats import Format, declare
+from headrace.formats.tables import ORDINAL, Table, Writer
+from headrace.frames import documents as d
+from headrace.frames.builder import Builder
+from headrace.frames.json import Style, as_json
+from headrace.frames.rows import Rows
+from headrace.frames.services import Services
+from headrace.plan import types as t
+from headrace.plan.diagnostics import Code, HeadraceError, error
+from headrace.plan.spans import Place
+
+MAX_LINE = 1 << 30
+_BLOCK = 1 << 22
+_BOM = b"\xef\xbb\xbf"
+_SKIM = msgspec.json.Decoder(msgspec.defstruct("Skimmed", [], gc=False))  # checks an object, and builds nothing
+_HTML = {"<": r"\u003c", ">": r"\u003e", "&": r"\u0026", "\u2028": r"\u2028", "\u2029": r"\u2029"}
+
+
+class DocumentTable(Table):
+    """A table of open rows. A subclass gives `documents`."""
+
+    type = t.OPEN_ROW
+
+    def documents(self) -> Iterator[pl.Series]:
+        """Batches of Json objects. A null takes up a position, and is no row."""
+        raise NotImplementedError
+
+    def scan(self, run: Services | None) -> pl.LazyFrame:
+        def batches(*_: Any) -> Iterator[pl.DataFrame]:
+            source = self.documents()
+            following = run.context.watched(lambda _: next(source, None)) if run else lambda _: next(source, None)
+            position = 0
+            while (batch := following(None)) is not None:
+                frame = batch.to_frame("0").with_row_index(ORDINAL, position)
+                position += len(batch)
+                yield frame.drop_nulls() if batch.has_nulls() else frame
+
+        source = register_io_source(batches, schema={ORDINAL: pl.get_index_type(), "0": pl.String})
+        return source.map_batches(lambda batch: batch, streamable=True)  # `batches` takes no pushed-down work
+
+
+def blocks(file: IO[bytes], name: str) -> Iterator[bytes]:
+    """A stream of text in pieces that end at line ends."""
+    while block := file.read(_BLOCK):
+        tail = file.readline(MAX_LINE)
+        if len(tail) == MAX_LINE:
+            raise error(Code.LIMIT, f"a line is longer than {MAX_LINE >> 20:,} MB", Place(name))
+        yield block + tail
+
+
+def object_lines(block: bytes, name: str, first: int) -> pl.Series:
+    """The JSON object on each line, and null for a blank line. `first` is the number of the first line."""
+    try:
+        lines = d.lines_of(block)
+    except pl.exceptions.PolarsError:
+        raise _first_fault(block, name, first) from None
+    if not (lines.str.starts_with("{") & lines.str.ends_with("}")).all():
+        lines = lines.str.strip_chars(" \t\r")
+        lines = lines.set(lines == "", None)
+    if (deep := d.too_deep(lines)) is not None:
+        raise error(Code.LIMIT, f"this JSON nests more than {d.MAX_DEPTH} deep", Place(name, first + deep))
+    try:
+        # No value can go on after `}` with `{`, so lines that begin and end so, as many as the values, hold one each.
+        sound = len(_SKIM.decode_lines(block)) == lines.count()
+    except msgspec.DecodeError:
+        sound = False
+    if not sound or not (lines.str.starts_with("{") & lines.str.ends_with("}")).all():
+        raise _first_fault(block, name, first)
+    return lines.str.replace_all("\r", " ", literal=True) if b"\r" in block else lines
+
+
+def _first_fault(block: bytes, name: str, first: int) -> HeadraceError:
+    for number, line in enumerate(block.split(b"\n"), first):
+        try:
+            if line.decode().strip(" \t\r"):
+                _SKIM.decode(line)
+        except UnicodeDecodeError:
+            return error(Code.DATA, "the text is not UTF-8", Place(name, number))
+        except msgspec.DecodeError as refusal:
+            spread = line.strip() in (b"{", b"[") or line.lstrip().startswith(b"[")
+            hint = "for a file that is one JSON array or object, use the format `json`" if spread else None
+            return _malformed("this line is not a JSON object", refusal, line, name, number, hint)
+    return error(Code.DATA, "this is not NDJSON", Place(name, first))
+
+
+def _malformed(
+    what: str, refusal: Exception, text: bytes, name: str, first: int, hint: str | None = None
+) -> HeadraceError:
+    reason, _, offset = str(refusal).removeprefix("JSON is malformed: ").partition(" (byte ")
+    at = int(offset[:-1]) if offset else 0 if isinstance(refusal, msgspec.ValidationError) else len(text.rstrip())
+    start = text.rfind(b"\n", 0, at) + 1
+    before = text[start:at].decode(errors="replace")
+    excerpt = before + text[at : at + 200].partition(b"\n")[0].decode(errors="replace").rstrip()
+    place = Place(name, first + text.count(b"\n", 0, at), len(before) + 1, excerpt if len(before) < 1000 else None)
+    return error(Code.DATA, what, place, causes=[reason], help=hint)
+
+
+class NdjsonTable(DocumentTable):
+    """One JSON object on each line, as open rows. Blank lines are skipped."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.name, self.files = path, shown(path), [path]
+
+    def open(self) -> IO[bytes]:
+        return self.path.open("rb")
+
+    def documents(self) -> Iterator[pl.Series]:
+        line = 1
+        with self.open() as file:
+            for block in blocks(file, self.name):
+                lines = object_lines(block.removeprefix(_BOM), self.name, line)
+                line += len(lines)
+                yield lines
+
+    def place(self, ordinal: int, attribute: str) -> Place:
+        return Place(self.name, ordinal + 1)
+
+
+class JsonTable(NdjsonTable):
+    """A JSON array of objects, or one object, as open rows. A file with an object on each line is read as NDJSON.
+
+    Parameters:
+        records: Where the array is inside the file's object: its keys, with `.` between them.
+    """
+
+    def __init__(self, path: Path, *, records: str = "") -> None:
+        super().__init__(path)
+        self.records = records
+
+    def _by_line(self) -> bool:
+        with self.open() as file:
+            if not file.read(64).removeprefix(_BOM).lstrip().startswith(b"{") or self.records:
+                return False
+        with self.open() as file:
+            first = next(filter(bytes.strip, file)).removeprefix(_BOM)
+        try:
+            return d.too_deep(d.lines_of(first)) is not None or _SKIM.decode(first) is not None
+        except (msgspec.DecodeError, pl.exceptions.PolarsError):
+            return False
+
+    def documents(self) -> Iterator[pl.Series]:
+        if self._by_line():
+            yield from super().documents()
+            return
+        items, position = iter(self._items()), 0
+        while batch := list(itertools.islice(items, 20_000)):
+            lines = d.encoded(batch)
+            if not (is_object := lines.str.starts_with("{")).all():
+                at = self.place(position + is_object.arg_min(), "")  # type: ignore[operator]
+                raise error(Code.DATA, "this item of the array is not a JSON object", at)
+            position += len(batch)
+            yield lines
+
+    def _items(self) -> list[msgspec.Raw]:
+        with self.open() as file:
+            text: Any = file.read().removeprefix(_BOM)
+        if not text.strip():
+            return []
+        try:
+            if d.too_deep(pl.Series([text]).cast(pl.String)) is not None:
+                raise error(Code.LIMIT, f"this JSON nests more than {d.MAX_DEPTH} deep", Place(self.name))
+            text = msgspec.json.format(text, indent=-1)
+        except pl.exceptions.PolarsError:
+            raise error(Code.DATA, "the text is not UTF-8", Place(self.name)) from None
+        except msgspec.DecodeError as refusal:
+            raise _malformed("this is not valid JSON", refusal, text, self.name, 1) from None
+        for key in self.records.split(".") if self.records else ():
+            members = msgspec.json.decode(text, type=dict[str, msgspec.Raw]) if text.startswith(b"{") else {}
+            if key not in members:
+                raise error(Code.DATA, f"there is no key `{key}` on the way to `{self.records}`", Place(self.name))
+            text = bytes(members[key])
+        return msgspec.json.decode(text, type=list[msgspec.Raw]) if text.startswith(b"[") else [msgspec.Raw(text)]
+
+    def place(self, ordinal: int, attribute: str) -> Place:
+        return super().place(ordinal, attribute) if self._by_line() else Place(self.name, label=f"item {ordinal + 1:,}")
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()} at {self.records!r}"
+
+
+class NdjsonWriter(Writer):
+    """One JSON object on each line. Null is written as `null`, and an absent value is left out.
+
+    Parameters:
+        sort-keys: Sort the keys of every object, and leave out all spaces.
+        short-numbers: Write numbers as JavaScript does: `7` for 7.0, and plain digits from 1e-6 to below 1e21.
+        escape-html: Write `<`, `>`, `&`, U+2028 and U+2029 as `\\u` escapes.
+    """
+
+    def __init__(
+        self, row: t.Struct, *, sort_keys: bool = False, short_numbers: bool = False, escape_html: bool = False
+    ) -> None:
+        self.style = Style(sort_keys, short_numbers)
+        self.escape_html = escape_html
+
+    def lines(self, run: Services, rows: Rows) -> pl.LazyFrame:
+        """A frame with each row's text in its one column."""
+        b = Builder(run.context, rows.origins)
+        text = b.column(as_json(b, rows.row, rows.type, self.style), full=True)
+        if self.escape_html:
+            text = b.apply(_escape_html, [text], pl.String)
+        return b.applied(rows.frame).select(line=text)
+
+    def write(self, run: Services, rows: Rows, path: Path) -> None:
+        run.sink(_sink(self.lines(run, rows), path))
+
+
+class JsonWriter(NdjsonWriter):
+    """A JSON array, with an object on each line. The options are those of `ndjson`."""
+
+    def write(self, run: Services, rows: Rows, path: Path) -> None:
+        line = pl.when(pl.col("n") > 0).then(pl.lit(",\n")).otherwise(pl.lit("\n")) + pl.col("line")
+        items = self.lines(run, rows).with_row_index("n").select(line=line)
+        whole = pl.concat([pl.LazyFrame({"line": ["["]}), items, pl.LazyFrame({"line": ["\n]\n"]})])
+        run.sink(_sink(whole, path, ""))
+
+
+def _escape_html(lines: pl.Series) -> pl.Series:
+    return d.where(lines.str.contains("[<>&\u2028\u2029]"), lines, lambda some: some.str.replace_many(_HTML))
+
+
+def _sink(lines: pl.LazyFrame, path: Path, end: str = "\n") -> pl.LazyFrame:
+    return lines.sink_csv(
+        path, include_header=False, quote_style="never", line_terminator=end, check_extension=False, lazy=True
+    )
+
+
+declare(Format("json", (".json",), JsonTable, JsonWriter))
+declare(Format("ndjson", (".ndjson", ".jsonl"), NdjsonTable, NdjsonWriter))

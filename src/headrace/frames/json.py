@@ -1,0 +1,184 @@
+"""Typed values as JSON, and the members of Json values as columns.
+
+An open row is a struct with the field `REST`, a Json object that holds whatever has no typed column. A typed column
+lies over the member of the same name. `as_json` merges the two, for the steps that need a whole document.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import polars as pl
+
+from headrace.frames import documents as d
+from headrace.frames import values as v
+from headrace.frames.builder import Builder
+from headrace.frames.context import Context
+from headrace.frames.lists import each
+from headrace.frames.values import Record, Value
+from headrace.plan import types as t
+from headrace.plan.diagnostics import Code, warning
+
+
+class Style(NamedTuple):
+    sort_keys: bool = False  # at every depth; the text is then compact too
+    short_numbers: bool = False  # see `documents.short_numbers`
+    repeats: bool = False  # a key may appear twice, since the reader is a parser that takes the last
+
+
+AS_IS = Style()
+
+
+def sorted_columns(context: Context) -> set[str]:
+    """The names of the Json columns that are known to be compact, with sorted keys, and need no parse to write so."""
+    return context.shared("sorted JSON", set)
+
+
+def as_json(b: Builder, value: Value, type: t.Type, style: Style = AS_IS) -> pl.Expr:
+    """The JSON text of a value. A null is `null`, unless its type says that it is absent."""
+    text = _present_as_json(b, value, type.base, style)
+    return text.fill_null("null") if type.is_nullable and not t.may_be_absent(type) else text
+
+
+def _present_as_json(b: Builder, value: Value, type: t.Type, style: Style) -> pl.Expr:
+    if isinstance(value, Record):
+        assert isinstance(type, t.Struct)
+        text = (_open_object if type.is_open else _object)(b, value, type, style)
+        return text if value.present is None else pl.when(value.present).then(text)
+    if type == t.JSON:
+        return _restyled(b, value, style)
+    if isinstance(type, t.ListOf):
+        item = type.item
+        texts = each(b, value, item, t.TEXT, lambda inner, part: as_json(inner, part, item, style).fill_null("null"))
+        return pl.concat_str(pl.lit("["), texts.list.join(","), pl.lit("]"))
+    if isinstance(type, t.MapOf):
+        return _restyled(b, _map(b, value, type), style)
+    if type == t.FLOATING:
+        return b.apply(partial(_floats, b.context, style), [value], pl.String)
+    if type in (t.INTEGER, t.BOOL, t.NOTHING):
+        return value.cast(pl.String)
+    from headrace.frames.text import as_text
+
+    if isinstance(type, t.Opaque) and type.name == "Decimal":
+        return as_text(b, value, type)
+    return pl.concat_str(pl.lit('"'), _escaped(b, as_text(b, value, type)), pl.lit('"'))
+
+
+def _escaped(b: Builder, text: pl.Expr) -> pl.Expr:
+    """Text as it stands between the quotes of a JSON string."""
+
+    def escape(texts: pl.Series) -> pl.Series:
+        return d.where(d.needs_escapes(texts), texts, lambda some: d.encoded(some.to_list()).str.slice(1).str.head(-1))
+
+    return b.apply(escape, [text], pl.String)
+
+
+def _floats(context: Context, style: Style, numbers: pl.Series) -> pl.Series:
+    texts, endless = numbers.cast(pl.String), ~numbers.is_finite()
+    if endless.any():
+        context.warn(warning(Code.DATA, "JSON has no NaN or Infinity, so they are written as null"))
+        texts = texts.set(endless, "null")
+    return d.short_numbers(texts.str.strip_suffix(".0")) if style.short_numbers else texts
+
+
+def _restyled(b: Builder, text: pl.Expr, style: Style) -> pl.Expr:
+    known = text.meta.is_column() and text.meta.output_name() in sorted_columns(b.context)
+    if style.sort_keys and not known:
+        text = b.apply(lambda column: d.reworked(column, None, encoder=d.SORTED), [text], pl.String)
+    return b.apply(d.short_numbers, [text], pl.String) if style.short_numbers else text
+
+
+def _map(b: Builder, value: pl.Expr, type: t.MapOf) -> pl.Expr:
+    def member(inner: Builder, entry: Value) -> pl.Expr:
+        assert isinstance(entry, Record)
+        key = _escaped(inner, v.pack(entry.fields["key"]).cast(pl.String))
+        return pl.concat_str(pl.lit('"'), key, pl.lit('":'), as_json(inner, entry.fields["value"], type.value))
+
+    members = each(b, value.map.entries(), t.Struct({"key": type.key, "value": type.value}), t.TEXT, member)
+    return pl.concat_str(pl.lit("{"), members.list.join(","), pl.lit("}"))
+
+
+def _members(b: Builder, record: Record, type: t.Struct, style: Style) -> pl.Expr:
+    """`,"key":value` for each typed field that is not absent."""
+    pieces: list[pl.Expr] = []
+    for name in sorted(type.typed) if style.sort_keys else type.typed:
+        key, part, field = f",{d.PLAIN.encode(name).decode()}:", type.fields[name], record.fields[name]
+        if part.base == t.TEXT and (not part.is_nullable or t.may_be_absent(part)):
+            member = [pl.lit(key + '"'), _escaped(b, v.pack(field)), pl.lit('"')]
+        else:
+            member = [pl.lit(key), b.column(as_json(b, field, part, style))]
+        pieces += [pl.concat_str(member)] if t.may_be_absent(part) else member
+    return pl.concat_str(pieces or [pl.lit("")], ignore_nulls=True)
+
+
+def _object(b: Builder, record: Record, type: t.Struct, style: Style) -> pl.Expr:
+    return pl.concat_str(pl.lit("{"), _members(b, record, type, style).str.strip_prefix(","), pl.lit("}"))
+
+
+def _open_object(b: Builder, record: Record, type: t.Struct, style: Style) -> pl.Expr:
+    rest = v.pack(record.fields[t.REST])
+    if not type.typed:
+        return _restyled(b, rest if not type.fields[t.REST].is_nullable else rest.fill_null("{}"), style)
+    optional = [name for name, part in type.typed.items() if t.may_be_absent(part)]
+    keys = [] if style.repeats or style.sort_keys else list(type.typed)
+
+    def merge(documents: pl.Series, members: pl.Series, *absences: pl.Series) -> pl.Series:
+        documents = d.objects(documents)
+        for name, absent in zip(optional, absences, strict=True):
+            documents = d.without(documents, [name], absent) if absent.any() else documents
+        merged = pl.DataFrame({"rest": documents, "members": members}).select(_SPLICED).to_series()
+        return (
+            d.where(d.mentions(documents, keys), merged, partial(d.reworked, change=None, shallow=True))
+            if keys
+            else merged
+        )
+
+    absences = [~v.is_present(record.fields[name]) for name in optional]
+    members = _members(b, record, type, Style(repeats=style.repeats or style.sort_keys))
+    return _restyled(b, b.apply(merge, [rest, members, *absences], pl.String), style)
+
+
+_SPLICED = pl.concat_str(
+    pl.col("rest").str.strip_suffix("}"),
+    pl.when(pl.col("rest").str.contains(r"^\{\s*\}$"))
+    .then(pl.col("members").str.strip_prefix(","))
+    .otherwise("members"),
+    pl.lit("}"),
+)
+
+
+class _Reading:
+    """The members that one builder reads from one column. They are parsed together, once all are known."""
+
+    def __init__(self, b: Builder, source: str) -> None:
+        self.context, self.source = b.context, source
+        self.columns: dict[tuple[str, bool], str] = {}
+        b.change(self._added, [source])
+
+    def _added(self, frame: pl.LazyFrame) -> pl.LazyFrame:
+        read, names = d.Members(list(self.columns)), list(self.columns.values())
+
+        def on_batch(batch: Sequence[pl.Series]) -> pl.Series:
+            return pl.DataFrame(dict(zip(names, read(batch[0]), strict=True))).to_struct()
+
+        dtype = pl.Struct(dict.fromkeys(names, pl.String))
+        found = pl.map_batches([self.source], self.context.watched(on_batch), dtype, is_elementwise=True)
+        return frame.with_columns(found.alias(f"{names[0]}s")).unnest(f"{names[0]}s")
+
+
+def member(b: Builder, document: pl.Expr, key: str, *, verbatim: bool = False) -> pl.Expr:
+    """A member of each Json object, absent for any other value. With `verbatim` it is not parsed."""
+    source = b.name(document)
+    if ("members", source) not in b.memo:
+        b.memo["members", source] = _Reading(b, source)
+    columns = b.memo["members", source].columns
+    if (key, verbatim) not in columns:
+        columns[key, verbatim] = b.context.new_name([source])
+        b.made.add(columns[key, verbatim])
+    return pl.col(columns[key, verbatim])
+
+
+def json_as_text(b: Builder, value: pl.Expr) -> pl.Expr:
+    """A string's content, and any other value's JSON text. Null and absent both give null."""
+    value = b.column(value)
+    return b.apply(d.unquoted, [pl.when(value != "null").then(value)], pl.String)
