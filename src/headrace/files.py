@@ -1,6 +1,7 @@
 """Paths and text files, as every layer above the plan needs them."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from headrace.plan.diagnostics import Code, did_you_mean, error
@@ -8,6 +9,7 @@ from headrace.plan.spans import Place, Source, Span
 
 MAX_SOURCE_BYTES = 16 << 20
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+WATCHERS: list[Callable[[Path], None]] = []  # told of each file that is required, so that a sweep knows what a run read
 
 
 def local_path(location: str, base: Path) -> Path:
@@ -22,6 +24,8 @@ def shown(path: Path) -> str:
 
 
 def require_file(path: Path, named_at: Span | None = None) -> None:
+    for watcher in WATCHERS:
+        watcher(path)
     if not os.path.isfile(path):
         beside = os.listdir(path.parent) if os.path.isdir(path.parent) else []
         problem = "is a folder, not a file" if os.path.isdir(path) else "does not exist"

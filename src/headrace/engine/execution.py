@@ -19,6 +19,7 @@ from headrace.engine.failures import TryAgain, explained
 from headrace.engine.options import Progress, RunOptions
 from headrace.engine.phases import phases_of
 from headrace.engine.record import RECORD_VERSION, Run, checksum, records_folder, size_of
+from headrace.engine.threads import in_background
 from headrace.engine.transaction import Transaction
 from headrace.engine.tuning import streaming_budget
 from headrace.frames.context import Context
@@ -29,7 +30,6 @@ from headrace.plan.printer import show_plan
 from headrace.version import VERSION
 
 _POLL_SECONDS = 0.1
-_STACK_BYTES = 256 << 20  # Polars recurses over a plan, and a pipeline may have thousands of steps
 
 
 def execute(plan: TypedPlan, options: RunOptions) -> Run:
@@ -39,10 +39,12 @@ def execute(plan: TypedPlan, options: RunOptions) -> Run:
     refuted: set[Path] = set()
     while True:
         with contextlib.suppress(TryAgain):
-            return _Execution(plan, options, refuted).run()
+            return Execution(plan, options, refuted).run()
 
 
-class _Execution:
+class Execution:
+    """One try at running a plan."""
+
     def __init__(self, plan: TypedPlan, options: RunOptions, refuted: set[Path]) -> None:
         self.plan, self.options = plan, options
         self.started, self.clock = datetime.now(UTC), time.perf_counter()
@@ -102,19 +104,14 @@ class _Execution:
 
     def _in_worker(self, work: Callable[[], None]) -> None:
         """Do `work` in another thread, so that this one can show progress and take Ctrl-C."""
-        done = threading.Event()
 
         def guarded() -> None:
             try:
                 work()
             except BaseException as failure:
                 self.context.fail(failure)
-            finally:
-                done.set()
 
-        previous = threading.stack_size(_STACK_BYTES)
-        threading.Thread(target=guarded, name="headrace-run", daemon=True).start()
-        threading.stack_size(previous)
+        done = in_background(guarded)
         try:
             while not done.wait(_POLL_SECONDS):
                 if self.options.on_progress:

@@ -143,3 +143,23 @@ class Context:
     def close(self) -> None:
         while self._cleanups:
             self._cleanups.pop()()
+
+    def follow(self, earlier: "Context") -> None:
+        """Be ready for rows that were made under `earlier`, which stays open: their columns, and their handles."""
+        self._numbers, self.lineage, self._shared = earlier._numbers, earlier.lineage, dict(earlier._shared)
+
+
+class PartContext(Context):
+    """The context of some of the work in a pass that serves several runs. Only its seed and warnings are its own."""
+
+    def __init__(self, whole: Context, seed: int) -> None:
+        vars(self).update(vars(whole), seed=seed, warnings=[], _announce=None)
+        self._whole = whole
+
+    @property
+    def failure(self) -> BaseException | None:
+        return self._whole.failure
+
+    @failure.setter
+    def failure(self, failure: BaseException | None) -> None:
+        self._whole.failure = failure

@@ -27,6 +27,10 @@ class Node(NamedTuple):
     written: s.StepNode
     notes: tuple[str, ...] = ()
 
+    @property
+    def volatile(self) -> bool:
+        return _is_volatile(vars(self.step))
+
     def type_of(self, port: str | None) -> Struct | None:
         return self.step.output if port is None else self.step.side_outputs.get(port)
 
@@ -67,7 +71,7 @@ class TypedPlan(NamedTuple):
     @property
     def volatile(self) -> bool:
         """Whether any step draws at random, so that rows must carry their identity."""
-        return any(_is_volatile(vars(node.step)) for node in self.nodes.values())
+        return any(node.volatile for node in self.nodes.values())
 
 
 def _public(step: Step) -> dict[str, Any]:

@@ -1,11 +1,11 @@
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import polars as pl
 
 from headrace.frames import values as v
 from headrace.frames.builder import Builder
-from headrace.frames.reducers import Reducer
+from headrace.frames.reducers import Reducer, Reduction
 from headrace.frames.rows import Rows
 from headrace.frames.services import Services
 from headrace.plan import typed as x
@@ -16,6 +16,14 @@ from headrace.plan.diagnostics import Code, error
 from headrace.plan.printer import show_name
 from headrace.plan.typed import Typed
 from headrace.steps import step
+
+
+class Columns(NamedTuple):
+    """What a group reads from each row: its keys, their columns' names, and each aggregate's arguments."""
+
+    keys: list[v.Value]
+    names: tuple[str, ...]
+    arguments: list[list[pl.Expr]]
 
 
 @step("group")
@@ -52,28 +60,39 @@ class Group(Step):
     def lower(self, run: Services, rows: Rows) -> Rows:
         before = Builder.over(rows, self.row, run.context)
         after = Builder(run.context, rows.origins, rows.identity)
-        names: list[str] = []
-        for variable, key in self.keys:
-            value = after.variables[variable] = before.keep(before.lower(key), full=True)
-            names += [column.meta.output_name() for column in v.columns_of(value)]
+        columns = self.columns(before)
         reducer = Reducer(after)
-        for variable, call in self.aggregates:
-            arguments = [before.column(before.expr(argument), full=True) for argument in call.children]
+        self.reduce(reducer, columns)
+        frame = aggregated(before.applied(rows.frame), columns.names, [*reducer.reductions, *carried(rows)])
+        return after.finish(frame, after.lower(self.result), x.row_type(self.result))
+
+    def columns(self, before: Builder) -> Columns:
+        """Lower what is computed for each incoming row."""
+        keys = [before.keep(before.lower(key), full=True) for _, key in self.keys]
+        names = dict.fromkeys(column.meta.output_name() for key in keys for column in v.columns_of(key))
+        arguments = [[before.column(before.expr(a), full=True) for a in call.children] for _, call in self.aggregates]
+        return Columns(keys, tuple(names), arguments)
+
+    def reduce(self, reducer: Reducer, columns: Columns) -> None:
+        """Lower the aggregates, after which `reducer.after` can lower `result`."""
+        after = reducer.after
+        after.variables |= {variable: key for (variable, _), key in zip(self.keys, columns.keys, strict=True)}
+        for (variable, call), arguments in zip(self.aggregates, columns.arguments, strict=True):
             with after.lowering(call):
                 after.variables[variable] = after.keep(call.op.lower(reducer, *arguments, **call.options))
-        if not names:
+        if not columns.names:
             after.keep_rows(reducer.reduce(pl.len(), "sum") > 0)
-        # Carried along so that a fault in a key can name a line, and so that a group has an identity.
-        carried = [pl.col(origin.ordinal).first() for origin in rows.origins]
-        carried += [pl.col(rows.identity).sum()] if rows.identity else []
-        columns = [*(reduction.expr.alias(reduction.name) for reduction in reducer.reductions), *carried]
-        frame = before.applied(rows.frame)
-        frame = (
-            frame.group_by(list(dict.fromkeys(names)), maintain_order=True).agg(columns)
-            if names
-            else frame.select(columns)
-        )
-        return after.finish(frame, after.lower(self.result), x.row_type(self.result))
+
+
+def carried(rows: Rows) -> list[Reduction]:
+    """What a group keeps of its rows, so that a fault in a key can name a line, and so that it has an identity."""
+    firsts = [Reduction(origin.ordinal, pl.col(origin.ordinal).first(), None) for origin in rows.origins]
+    return firsts + ([Reduction(rows.identity, pl.col(rows.identity).sum(), "sum")] if rows.identity else [])
+
+
+def aggregated(frame: pl.LazyFrame, keys: Sequence[str], reductions: Sequence[Reduction]) -> pl.LazyFrame:
+    columns = [reduction.expr.alias(reduction.name) for reduction in reductions]
+    return frame.group_by(list(keys), maintain_order=True).agg(columns) if keys else frame.select(columns)
 
 
 class _Splitter:
