@@ -184,12 +184,19 @@ class Builder:
         return pl.when(self._masks[-1]).then(expr) if self._masks else expr
 
     def apply(
-        self, function: Callable[..., pl.Series], args: Sequence[pl.Expr], dtype: Any, *, once: bool = False
+        self,
+        function: Callable[..., pl.Series],
+        args: Sequence[pl.Expr],
+        dtype: Any,
+        *,
+        once: bool = False,
+        in_order: bool = False,
     ) -> pl.Expr:
         """A column made by calling `function` with a Series for each argument, batch by batch.
 
         Rows that the enclosing conditions leave out arrive as nulls. The function may raise `RowFault`.
-        With `once` it sees each row exactly once, even if nothing reads its result.
+        With `once` it sees each row exactly once, even if nothing reads its result. With `in_order` too, it gets all
+        the rows as one batch.
         """
         cells = self.context.cells_of(root for arg in args for root in arg.meta.root_names())
         names = [self.name(self.masked(arg)) for arg in args]
@@ -218,7 +225,7 @@ class Builder:
             self.context.lineage[made.meta.output_name()] = cells
             return made
         name = self.context.new_name(names)
-        self.change(_adding_once(name, dtype, reads, on_batch), reads, [name])
+        self.change(_adding_once(name, dtype, reads, on_batch, in_order), reads, [name])
         return pl.col(name)
 
     def guard(
@@ -272,12 +279,12 @@ def _adding(columns: list[pl.Expr]) -> Change:
 
 
 def _adding_once(
-    name: str, dtype: Any, reads: list[str], on_batch: Callable[[Sequence[pl.Series]], pl.Series]
+    name: str, dtype: Any, reads: list[str], on_batch: Callable[[Sequence[pl.Series]], pl.Series], whole: bool
 ) -> Change:
     def add(batch: pl.DataFrame) -> pl.DataFrame:
         return batch.hstack([on_batch([batch.get_column(read) for read in reads]).alias(name)])
 
-    return lambda frame: frame.map_batches(add, schema={**frame.collect_schema(), name: dtype}, streamable=True)
+    return lambda frame: frame.map_batches(add, schema={**frame.collect_schema(), name: dtype}, streamable=not whole)
 
 
 def _forgiving(function: Callable[..., pl.Series], batch: Sequence[pl.Series]) -> pl.Series:

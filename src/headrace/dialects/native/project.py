@@ -1,5 +1,6 @@
 """A project: `project.ini` and the files that it brings in. A section is checked only when it is used."""
 
+import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
@@ -26,6 +27,7 @@ _PROJECT_KEYS = (
     "validate-geometry",
 )
 _BOOKMARK_KEYS = ("location", "type", "filter", "description", "on-conflict")
+_HEADER = re.compile(r"""^(?P<key>ID|DESCRIPTION)\s*=\s*u?(?P<quote>['"])(?P<text>.+?)(?P=quote)""", re.MULTILINE)
 _FRAMEWORK_BY_SUFFIX = {".py": "python", ".csv": "csv"}
 
 
@@ -77,10 +79,33 @@ class Project(Library):
                 self._include(
                     path / "project.ini" if path.is_dir() else path, _FILES_OF_KIND.get(entry.key), entry.value
                 )
+            elif entry.key == "functions":
+                self._add_scripts(local_path(entry.text, folder), entry.value)
         if flag(section.get("auto-import")):
+            if (folder / "functions").is_dir():
+                self._add_scripts(folder / "functions", None)
             for stem, kind in _FILES_OF_KIND.items():
                 for path in sorted(folder.glob(f"{stem}*.ini")):
                     self._include(path, kind, None)
+
+    def _add_scripts(self, path: Path, named_at: Span | None) -> None:
+        """Add the Jython functions that describe themselves, from a file or a folder. None is run until it is used."""
+        for file in sorted(path.glob("*.py")) if path.is_dir() else [path]:
+            if file.resolve() in self._files:
+                continue
+            self._files.add(file.resolve())
+            source = read_source(file, named_at)
+            header = {match["key"]: source.span(*match.span("text")) for match in _HEADER.finditer(source.text)}
+            if "ID" in header:
+                given = {"location": file.name, "framework": "jython"}
+                values = {key: Source(source.name, text).span() for key, text in given.items()}
+                values |= {"description": header["DESCRIPTION"]} if "DESCRIPTION" in header else {}
+                entries = [Entry(key, header["ID"], value, file.parent) for key, value in values.items()]
+                self._add(Section("function", header["ID"].text, header["ID"], entries))
+            elif file == path:
+                message = f"`{source.name}` sets no `ID`, so it is ignored"
+                hint = "add `ID = 'name'` to it, or give it a `[function name]` section"
+                self.warnings.append(warning(Code.PROJECT, message, named_at, help=hint))
 
     def _add(self, section: Section) -> None:
         known = self.sections[section.kind]
@@ -140,6 +165,12 @@ class Project(Library):
         framework = section.text("framework").lower() or _FRAMEWORK_BY_SUFFIX.get(
             Path(anchor.text).suffix.lower(), "expression"
         )
+        if (
+            source
+            and not section.get("framework")
+            and re.search(r"^\s*def function\(", source.value.text, re.MULTILINE)
+        ):
+            framework = "python"
         text = source.value if source else None
         if framework == "expression" and location:
             text = read_source(local_path(location.text, location.base), location.value).span()

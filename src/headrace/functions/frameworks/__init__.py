@@ -11,6 +11,10 @@ FRAMEWORKS: Registry[Callable[[Environment, FunctionDefinition], Function]] = Re
 
 def define(env: Environment, name: str) -> Function | None:
     """The user's function of that name, if there is one."""
+    if name in env.settings.functions:
+        from headrace.functions.frameworks.python import define_callable
+
+        return define_callable(name, env.settings.functions[name])
     definition = env.library.function(name)
     if definition is None:
         return None
