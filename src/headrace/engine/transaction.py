@@ -2,13 +2,20 @@
 
 A run writes in a folder of its own under `.headrace/staging`. To commit it writes a journal of renames and deletions,
 then carries them out. The next run finishes any journal that it finds, and removes the folders of dead runs.
+
+A store, such as a waypoint, is a folder that runs with other homes may write too. A run holds it for as long as it
+lasts, stages inside it, and leaves the path of its home there while it commits. Whoever holds the store next finishes
+that journal first, so a store never builds on half a commit.
 """
 
+import contextlib
 import itertools
 import json
 import os
 import shutil
 import threading
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 from headrace.engine.locks import Lock
@@ -27,9 +34,11 @@ class Transaction:
         self._numbers = itertools.count()
         self._guard = threading.Lock()
         self._alive = Lock(self.folder / "alive")
+        self._stores: list[Path] = []
+        self._locks: list[Lock] = []
         self.folder.parent.mkdir(parents=True, exist_ok=True)
         with Lock(self._state / "lock"):
-            self._recover()
+            _recover(self._state, self.folder)
             self.folder.mkdir()
             self._alive.acquire()
 
@@ -39,7 +48,11 @@ class Transaction:
     def stage(self, target: Path, turn: int = 0) -> Path:
         """Where to write the file or folder that becomes `target`. Lower turns are put in place first."""
         with self._guard:
-            staged = self._actions.get(target.absolute(), (0, None))[1] or self.scratch(".part" + target.suffix)
+            staged = self.staged(target)
+            if staged is None:
+                staged = self.scratch(".part" + target.suffix)
+                if store := next((store for store in self._stores if target.is_relative_to(store)), None):
+                    staged = store / "staging" / f"{self.folder.name}-{staged.name}"
             self._actions[target.absolute()] = (turn, staged)
         return staged
 
@@ -49,9 +62,40 @@ class Transaction:
     def remove(self, target: Path, turn: int = 0) -> None:
         self._actions.setdefault(target.absolute(), (turn, None))
 
+    def hold(self, stores: Iterable[Path], on_wait: Callable[[Path], object] = lambda _: None) -> None:
+        """Become the only writer of these stores, given as real paths. Hold all at once, so that no two runs deadlock."""
+        for store in sorted(set(stores)):
+            store.mkdir(parents=True, exist_ok=True)
+            self._locks.append(lock := Lock(store / "lock", partial(on_wait, store)))
+            lock.__enter__()
+            self._stores.insert(0, store)  # one inside another comes first
+            if (store / "pending").exists():
+                state = Path(os.path.normpath(store / (store / "pending").read_text(encoding="utf-8")))
+                if state.name == STATE_FOLDER and (state / "staging").is_dir():
+                    with Lock(state / "lock"):
+                        _recover(state, self.folder)
+                (store / "pending").unlink()
+            shutil.rmtree(store / "staging", ignore_errors=True)
+            (store / "staging").mkdir(exist_ok=True)
+
+    def share(self, path: Path) -> None:
+        """Keep others from having this lock alone until the run ends. One that may only read goes without."""
+        self._locks.append(lock := Lock(path))
+        with contextlib.suppress(OSError):
+            lock.acquire(shared=True)
+
+    @contextlib.contextmanager
+    def alone(self, path: Path) -> Iterator[bool]:
+        """Whether nobody shares this lock. If so, nobody can until the block ends."""
+        lock = Lock(path)
+        try:
+            yield lock.acquire(wait=0)
+        finally:
+            lock.release()
+
     def commit(self) -> None:
         with Lock(self._state / "lock"):
-            self._recover()
+            _recover(self._state, self.folder)
             ordered = sorted(self._actions.items(), key=lambda action: action[1][0])
             for target, (_, staged) in ordered:
                 _refuse_if_held(target, staged)
@@ -61,6 +105,8 @@ class Transaction:
             ]
             draft = self.scratch()
             draft.write_text(json.dumps({"version": JOURNAL_VERSION, "entries": entries}), encoding="utf-8")
+            for store in self._stores:
+                (store / "pending").write_text(_path_from(store, self._state), encoding="utf-8")
             draft.replace(self.folder / "journal.json")
             _replay(self.folder)
 
@@ -69,21 +115,12 @@ class Transaction:
         self._alive.release()
         if not (self.folder / "journal.json").exists():
             shutil.rmtree(self.folder, ignore_errors=True)
-
-    def _recover(self) -> None:
-        for folder in sorted(self.folder.parent.iterdir()):
-            if folder == self.folder or not folder.is_dir():
-                continue
-            alive = Lock(folder / "alive")
-            try:
-                if not alive.acquire(wait=0):
-                    continue
-            except OSError:  # its own run removed it just now
-                continue
-            alive.release()
-            if (folder / "journal.json").exists():
-                _replay(folder)
-            shutil.rmtree(folder, ignore_errors=True)
+            for store in self._stores:
+                (store / "pending").unlink(missing_ok=True)
+                shutil.rmtree(store / "staging", ignore_errors=True)
+        self._stores = []
+        while self._locks:
+            self._locks.pop().release()
 
     def _beside(self, target: Path, staged: Path) -> Path:
         """The staged file, on the same file system as its target so that a rename will do."""
@@ -96,6 +133,31 @@ class Transaction:
         """Paths inside the home folder are kept relative, so that a folder moved after a crash still recovers."""
         home = self._state.parent
         return str(path.relative_to(home) if path.is_relative_to(home) else path)
+
+
+def _path_from(store: Path, state: Path) -> str:
+    """Relative where it can be, so that it still holds when both are moved."""
+    try:
+        return os.path.relpath(os.path.realpath(state), store)
+    except ValueError:  # on another drive
+        return str(state)
+
+
+def _recover(state: Path, own: Path) -> None:
+    """Finish the journals of dead runs, and remove their folders. The caller has the state folder's lock."""
+    for folder in sorted((state / "staging").iterdir()):
+        if folder == own or not folder.is_dir():
+            continue
+        alive = Lock(folder / "alive")
+        try:
+            if not alive.acquire(wait=0):
+                continue
+        except OSError:  # its own run removed it just now
+            continue
+        alive.release()
+        if (folder / "journal.json").exists():
+            _replay(folder)
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _refuse_if_held(target: Path, staged: Path | None) -> None:
