@@ -7,6 +7,7 @@ from headrace.version import VERSION as __version__  # noqa: N811
 
 if TYPE_CHECKING:
     from headrace.api import Pipeline, expr, load, pipeline, run
+    from headrace.api.waypoints import waypoint
     from headrace.engine.record import Output, Run
     from headrace.plan.diagnostics import Diagnostic, HeadraceError
 
@@ -21,9 +22,22 @@ _HOMES = {
     "load": "api",
     "pipeline": "api",
     "run": "api",
+    "waypoint": "api.waypoints",
 }
 
-__all__ = ["Diagnostic", "HeadraceError", "Output", "Pipeline", "Run", "__version__", "expr", "load", "pipeline", "run"]
+__all__ = [
+    "Diagnostic",
+    "HeadraceError",
+    "Output",
+    "Pipeline",
+    "Run",
+    "__version__",
+    "expr",
+    "load",
+    "pipeline",
+    "run",
+    "waypoint",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -13,7 +13,7 @@ from headrace.plan.environment import Settings
 __all__ = ["Pipeline", "expr", "load", "pipeline", "run"]
 
 PathLike = str | os.PathLike[str]
-_RUN_OPTIONS = ("output", "seed", "limit", "dry_run", "max_rejected")
+_RUN_OPTIONS = ("output", "seed", "limit", "dry_run", "max_rejected", "allow_deletions")
 
 
 def load(

@@ -4,6 +4,7 @@ from typing import Any
 
 from headrace.api.pipelines import Checked
 from headrace.engine.phases import phases_of
+from headrace.plan.masking import masked
 from headrace.plan.printer import shorten, show_step
 
 
@@ -23,12 +24,13 @@ def explanation(checked: Checked) -> dict[str, Any]:
         for number, phase in enumerate(phases_of(checked.plan), 1)
         for node in phase
     ]
-    return {
+    explained = {
         "name": checked.program.name,
         "parameters": checked.parameters,
         "steps": steps,
         "deferred": checked.plan.deferred,
     }
+    return masked(explained, checked.program.secrets)
 
 
 def explanation_text(explained: dict[str, Any]) -> str:

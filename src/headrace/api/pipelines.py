@@ -11,15 +11,19 @@ from headrace.api.environment import environment
 from headrace.api.scripts import current_script
 from headrace.dialects import Program, Request
 from headrace.engine.options import Progress, RunOptions
-from headrace.plan.check import check_plan
-from headrace.plan.diagnostics import Code, Diagnostic, HeadraceError, did_you_mean, error, warning
-from headrace.plan.environment import Settings
+from headrace.plan import syntax as s
+from headrace.plan.check import check_expression, check_plan
+from headrace.plan.diagnostics import Code, Diagnostic, HeadraceError, Outdated, did_you_mean, error, warning
+from headrace.plan.environment import Library, Settings
 from headrace.plan.graph import TypedPlan
+from headrace.plan.masking import MASK, masked, masking
 from headrace.plan.parameters import Parameters
 from headrace.plan.printer import show
 
 if TYPE_CHECKING:
     from headrace.engine.record import Run
+
+_MOST_RECHECKS = 3
 
 
 class Checked(NamedTuple):
@@ -58,48 +62,85 @@ class Pipeline:
         limit: int | None = None,
         dry_run: bool = False,
         max_rejected: int | None = None,
+        allow_deletions: bool = False,
         on_warning: Callable[[Diagnostic], None] | None = None,
         on_progress: Callable[[Progress], None] | None = None,
     ) -> "Run":
         """Check the pipeline and run it. Warnings go to `on_warning`, or else to Python's `warnings`."""
-        program, plan, parameters = self.checked(params)
-        from headrace.engine.execution import execute
-
         announce = on_warning or (lambda diagnostic: warnings.warn(str(diagnostic), stacklevel=2))
-        for diagnostic in plan.warnings:
-            announce(diagnostic)
         script = current_script()
         output, seed = script.output if output is None else output, script.seed if seed is None else seed
         options = RunOptions(
-            program.output if output is None else Path(output),
-            timestamped=output is None and program.timestamped,
-            name=program.name,
-            parameters=parameters,
+            Path(output or ""),
             seed=seed,
             limit=limit,
             dry_run=dry_run,
             max_rejected=max_rejected,
-            on_warning=announce,
+            allow_deletions=allow_deletions,
             on_progress=on_progress,
         )
-        script.runs.append(run := execute(plan, options))
-        return run
+        runs: list[Run] = []
+        more, tries = True, 0
+        while more:
+            checked = self.checked(params, len(runs))
+            try:
+                runs.append(_run(checked, options, output is None, announce))
+            except Outdated:
+                if (tries := tries + 1) > _MOST_RECHECKS:
+                    raise
+            else:
+                script.runs.append(runs[-1])
+                more = checked.program.has_next
+        runs[-1].earlier = runs[:-1]
+        return runs[-1]
 
-    def checked(self, params: Mapping[str, Any] | None = None) -> Checked:
-        request = self.request._replace(parameters={**self.request.parameters, **(params or {})})
-        program = dialects.load(request, self.dialect)
+    def program(self, params: Mapping[str, Any] | None = None, part: int = 0) -> Program:
+        """The untyped plan, as the dialect gives it."""
+        parameters = {**self.request.parameters, **(params or {})}
+        return dialects.load(self.request._replace(parameters=parameters, part=part, evaluate=_constant), self.dialect)
+
+    def checked(self, params: Mapping[str, Any] | None = None, part: int = 0) -> Checked:
+        program = self.program(params, part)
         settings = self.settings._replace(
             base=program.base, detect_types=self.settings.detect_types or program.detect_types
         )
         env = environment(program.library, settings)
         env.diagnostics += program.warnings
+        env.deferred += ["the later pipelines of this file, each checked as it starts"] if program.has_next else []
         parameters = Parameters(program.parameters)
-        plan = check_plan(program.plan, env, parameters)
-        used = {name: show(program.parameters[name]) for name in sorted(parameters.used)}
-        return Checked(program, plan._replace(warnings=(*plan.warnings, *_unused(program, parameters))), used)
+        with masking(program.secrets):
+            plan = check_plan(program.plan, env, parameters)
+        values = {name: program.parameters[name] for name in sorted(parameters.used)}
+        used = {name: MASK if getattr(value, "secret", None) else show(value) for name, value in values.items()}
+        said = masked((*plan.warnings, *_unused(program, parameters)), program.secrets)
+        return Checked(program, plan._replace(warnings=said), used)
 
     def __repr__(self) -> str:
         return f"<Pipeline {self.request.target!r}>"
+
+
+def _run(checked: Checked, options: RunOptions, own_folder: bool, announce: Callable[[Diagnostic], None]) -> "Run":
+    from headrace.engine.execution import execute
+
+    program, plan, parameters = checked
+    for diagnostic in plan.warnings:
+        announce(diagnostic)
+    options = options._replace(
+        output=program.output if own_folder else options.output,
+        timestamped=own_folder and program.timestamped,
+        name=program.name,
+        parameters=parameters,
+        secrets=program.secrets,
+        on_warning=lambda diagnostic: announce(masked(diagnostic, program.secrets)),
+    )
+    with masking(program.secrets):
+        return execute(plan, options)
+
+
+def _constant(expr: s.Expr) -> Any:
+    """The value of an expression of built-ins, for a dialect that needs it to build its plan."""
+    env = environment(Library(), Settings())
+    return env.evaluate(check_expression(expr, env, Parameters({})))
 
 
 def _unused(program: Program, parameters: Parameters) -> list[Diagnostic]:

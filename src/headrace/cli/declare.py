@@ -85,6 +85,7 @@ RUNNING = (
     option("--limit", type=count, metavar="N", help="read at most N rows of each input"),
     option("--dry-run", action="store_true", help="run, but keep nothing"),
     option("--max-rejected", type=count, metavar="N", help="fail if more than N rows are rejected"),
+    option("--allow-deletions", action="store_true", help="let a full load delete most of a waypoint"),
     option("-r", "--replace", action="store_true", help=argparse.SUPPRESS),
 )
 TARGET = (

@@ -3,7 +3,7 @@
 import sys
 from argparse import Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from headrace.api.pipelines import Pipeline
 from headrace.cli.printing import print_diagnostics, print_json, table
@@ -48,6 +48,7 @@ def run_pipeline(pipeline: Pipeline, arguments: Namespace) -> None:
             limit=arguments.limit,
             dry_run=arguments.dry_run,
             max_rejected=arguments.max_rejected,
+            allow_deletions=arguments.allow_deletions,
             on_warning=lambda diagnostic: None if arguments.json else print_diagnostics([diagnostic]),
             on_progress=on_progress,
         )
@@ -57,11 +58,14 @@ def run_pipeline(pipeline: Pipeline, arguments: Namespace) -> None:
 def print_run(run: "Run", as_json: bool) -> None:
     if as_json:
         outputs = [item | {"path": str(run.folder / item["path"])} for item in run.record["outputs"]]
-        print_json(run.record | {"folder": str(run.folder), "outputs": outputs})
+        earlier = {"earlier": [before.record for before in run.earlier]} if run.earlier else {}
+        print_json(run.record | {"folder": str(run.folder), "outputs": outputs} | earlier)
         return
+    for before in run.earlier:
+        print_run(before, False)
     kept = run.status == "succeeded"
-    for output in run.outputs.values() if kept else ():
-        print(shown(output.path))
+    for item in run.record["outputs"] if kept else ():
+        print(shown(run.folder / item["path"]))
     sys.stdout.flush()
     lines = [
         *(("read", item["rows"], f"from {item['name']}") for item in run.inputs),
@@ -80,8 +84,16 @@ def print_run(run: "Run", as_json: bool) -> None:
     if len(run.outputs) > _MOST_LINES:
         summary.append(f"and {plural(len(run.outputs) - _MOST_LINES, 'more file')}")
     print(
-        *summary,
+        *filter(None, summary),
+        *map(load_summary, run.waypoints),
         f"{'finished' if kept else 'dry run finished'} in {run.record['seconds']:.2f} s",
         sep="\n",
         file=sys.stderr,
     )
+
+
+def load_summary(load: dict[str, Any]) -> str:
+    counts = f"{load['added']:,} added, {load['updated']:,} changed, {load['deleted']:,} deleted"
+    if not load["kept"]:
+        return f"would load {load['path']}: {counts}, leaving {plural(load['records'], 'record')}"
+    return f"loaded {load['path']}: {counts}; version {load['version']} has {plural(load['records'], 'record')}"

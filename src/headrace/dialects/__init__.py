@@ -4,7 +4,7 @@ Each sub-package has `load(request) -> Program`, and `claims(target) -> bool`, w
 """
 
 import importlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,6 +30,8 @@ class Request(NamedTuple):
     parameters_file: Path | None = None
     variables: Mapping[str, str] = {}  # from `v:NAME=VALUE`
     project: Path | None = None
+    part: int = 0  # which pipeline, of a target that holds several
+    evaluate: Callable[[s.Expr], Any] | None = None  # gives a constant expression's value; the API supplies it
 
 
 class Program(NamedTuple):
@@ -46,6 +48,8 @@ class Program(NamedTuple):
     declared: Sequence[str] = ()  # parameters that get a warning if nothing uses them
     detect_types: bool = False
     warnings: Sequence[Diagnostic] = ()
+    secrets: Sequence[str] = ()  # sensitive values, masked wherever they would be shown or recorded
+    has_next: bool = False  # the target has a further part, which is checked and run once this one has committed
 
 
 def load(request: Request, dialect: str | None = None) -> Program:

@@ -60,7 +60,8 @@ class Compiler:
     ) -> None:
         self.context, self.transaction, self.output_folder = context, transaction, output_folder
         self.limit, self.dry_run, self.identified = limit, dry_run, plan.volatile
-        self.step = ""
+        self.plan, self.step, self.allow_deletions = plan, "", False
+        self.loads: list[dict[str, Any]] = []
         self.refuted = refuted  # the inputs about which an earlier try assumed wrongly
         self.absent: dict[Path, bytes] = {}
         self.readings: list[Reading] = []

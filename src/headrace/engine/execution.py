@@ -24,8 +24,9 @@ from headrace.engine.transaction import Transaction
 from headrace.engine.tuning import streaming_budget
 from headrace.frames.context import Context
 from headrace.plan.declarations import Kind
-from headrace.plan.diagnostics import Code, Diagnostic, HeadraceError, error
+from headrace.plan.diagnostics import Code, Diagnostic, HeadraceError, Outdated, error
 from headrace.plan.graph import Node, TypedPlan
+from headrace.plan.masking import masked
 from headrace.plan.printer import show_plan
 from headrace.version import VERSION
 
@@ -60,19 +61,21 @@ class Execution:
         self.compiler = Compiler(
             plan, self.context, self.transaction, self.folder, options.limit, options.dry_run, refuted
         )
+        self.compiler.allow_deletions = options.allow_deletions
 
     def run(self) -> Run:
         try:
             self._in_worker(self._work)
             record = self._record("dry run" if self.options.dry_run else "succeeded", [])
+            run = Run(self.folder, record, self.options.secrets)
             if not self.options.dry_run:
-                _store(record, self.transaction.stage(records_folder(self.folder) / f"{self.id}.json", turn=100))
+                _store(run.record, self.transaction.stage(records_folder(self.folder) / f"{self.id}.json", turn=100))
                 self.transaction.commit()
-            return Run(self.folder, record)
+            return run
         except BaseException as failure:
             cause = explained(failure, [reading.table for reading in self.compiler.readings], self.options.output)
             self.transaction.close()  # first, to make room for the record
-            if not isinstance(cause, TryAgain) and not self.options.dry_run:
+            if not isinstance(cause, TryAgain | Outdated) and not self.options.dry_run:
                 self._record_failure(cause)
             raise cause from None if cause is not failure else failure.__cause__
         finally:
@@ -169,7 +172,8 @@ class Execution:
         with contextlib.suppress(OSError):
             path.parent.mkdir(exist_ok=True)
             try:
-                _store(self._record(status, diagnostics), path.with_suffix(".part")).replace(path)
+                record = masked(self._record(status, diagnostics), self.options.secrets)
+                _store(record, path.with_suffix(".part")).replace(path)
             finally:
                 path.with_suffix(".part").unlink(missing_ok=True)
 
@@ -211,6 +215,7 @@ class Execution:
                 if s.tally.rows
             ],
             "outputs": self._outputs() if status in ("succeeded", "dry run") else [],
+            "waypoints": compiler.loads if status in ("succeeded", "dry run") else [],
             "diagnostics": [item.to_json() for item in (*self.plan.warnings, *self.context.warnings, *errors)],
         }
 

@@ -1,8 +1,9 @@
 """File locks that the operating system drops when their process dies."""
 
+import contextlib
 import sqlite3
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 _DAY = 24 * 3600
@@ -45,6 +46,16 @@ class Lock:
             raise OSError(0, str(refusal), str(self._path)) from refusal
         self._connection = connection
         return True
+
+    @contextlib.contextmanager
+    def shared(self) -> Iterator[None]:
+        """Share the lock. One who may not write in its folder goes without."""
+        with contextlib.suppress(OSError):
+            self.acquire(shared=True)
+        try:
+            yield
+        finally:
+            self.release()
 
     def release(self) -> None:
         if self._connection:

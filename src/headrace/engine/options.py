@@ -1,6 +1,6 @@
 """What a caller may choose about one run."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,3 +25,5 @@ class RunOptions(NamedTuple):
     max_rejected: int | None = None
     on_warning: Callable[[Diagnostic], None] | None = None
     on_progress: Callable[[Progress], None] | None = None
+    allow_deletions: bool = False  # a full load may delete any share of a waypoint
+    secrets: Sequence[str] = ()  # masked in the record

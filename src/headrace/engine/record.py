@@ -1,12 +1,13 @@
 """The record of a run, as Python sees it and as it is stored."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from headrace.engine.transaction import STATE_FOLDER
 from headrace.plan.diagnostics import Code, error
+from headrace.plan.masking import masked
 
 if TYPE_CHECKING:
     import polars as pl
@@ -40,16 +41,18 @@ class Output(NamedTuple):
 class Run:
     """What a run read, did and wrote. `record` is the stored form, which `docs/stored-formats.md` describes."""
 
-    def __init__(self, folder: Path, record: dict[str, Any]) -> None:
+    def __init__(self, folder: Path, record: dict[str, Any], secrets: Sequence[str] = ()) -> None:
         self.folder = folder
-        self.record = record
+        self.outputs = {item["name"]: Output(**{**item, "path": folder / item["path"]}) for item in record["outputs"]}
+        self.record = record = masked(record, secrets)
+        self.earlier: list[Run] = []  # the runs of the pipelines before this one in the same file
+        self.waypoints: list[dict[str, Any]] = record.get("waypoints", [])
         self.id: str = record["id"]
         self.status: str = record["status"]
         self.seed: int = record["seed"]
         self.parameters: dict[str, str] = record["parameters"]
         self.inputs: list[dict[str, Any]] = record["inputs"]
         self.warnings: list[dict[str, Any]] = [item for item in record["diagnostics"] if item["severity"] != "error"]
-        self.outputs = {item["name"]: Output(**{**item, "path": folder / item["path"]}) for item in record["outputs"]}
 
     @classmethod
     def open(cls, folder: str | Path) -> "Run":

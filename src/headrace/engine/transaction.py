@@ -35,7 +35,7 @@ class Transaction:
         self._guard = threading.Lock()
         self._alive = Lock(self.folder / "alive")
         self._stores: list[Path] = []
-        self._locks: list[Lock] = []
+        self._locks = contextlib.ExitStack()
         self.folder.parent.mkdir(parents=True, exist_ok=True)
         with Lock(self._state / "lock"):
             _recover(self._state, self.folder)
@@ -63,11 +63,10 @@ class Transaction:
         self._actions.setdefault(target.absolute(), (turn, None))
 
     def hold(self, stores: Iterable[Path], on_wait: Callable[[Path], object] = lambda _: None) -> None:
-        """Become the only writer of these stores, given as real paths. Hold all at once, so that no two runs deadlock."""
+        """Become the only writer of these stores (real paths). Hold all at once, so that no two runs deadlock."""
         for store in sorted(set(stores)):
             store.mkdir(parents=True, exist_ok=True)
-            self._locks.append(lock := Lock(store / "lock", partial(on_wait, store)))
-            lock.__enter__()
+            self._locks.enter_context(Lock(store / "lock", partial(on_wait, store)))
             self._stores.insert(0, store)  # one inside another comes first
             if (store / "pending").exists():
                 state = Path(os.path.normpath(store / (store / "pending").read_text(encoding="utf-8")))
@@ -79,10 +78,8 @@ class Transaction:
             (store / "staging").mkdir(exist_ok=True)
 
     def share(self, path: Path) -> None:
-        """Keep others from having this lock alone until the run ends. One that may only read goes without."""
-        self._locks.append(lock := Lock(path))
-        with contextlib.suppress(OSError):
-            lock.acquire(shared=True)
+        """Keep others from having this lock alone until the run ends."""
+        self._locks.enter_context(Lock(path).shared())
 
     @contextlib.contextmanager
     def alone(self, path: Path) -> Iterator[bool]:
@@ -119,8 +116,7 @@ class Transaction:
                 (store / "pending").unlink(missing_ok=True)
                 shutil.rmtree(store / "staging", ignore_errors=True)
         self._stores = []
-        while self._locks:
-            self._locks.pop().release()
+        self._locks.close()
 
     def _beside(self, target: Path, staged: Path) -> Path:
         """The staged file, on the same file system as its target so that a rename will do."""

@@ -1,6 +1,7 @@
 """What the engine offers to a step's lowering, and to the formats that steps call."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -8,6 +9,16 @@ import polars as pl
 
 from headrace.frames.context import Context
 from headrace.frames.rows import Tally
+from headrace.plan.graph import TypedPlan
+
+
+class Stores(Protocol):
+    """The run's transaction, for steps that keep state outside the output folder. See `engine.transaction`."""
+
+    def hold(self, stores: Iterable[Path], on_wait: Callable[[Path], object]) -> None: ...
+    def stage(self, target: Path, turn: int = 0) -> Path: ...
+    def share(self, path: Path) -> None: ...
+    def alone(self, path: Path) -> AbstractContextManager[bool]: ...
 
 
 class Services(Protocol):
@@ -17,6 +28,12 @@ class Services(Protocol):
     dry_run: bool
     identified: bool  # rows must carry an identity, because the plan draws at random
     output_folder: Path
+    plan: TypedPlan
+    allow_deletions: bool
+    loads: list[dict[str, Any]]  # what was loaded into waypoints, for the record
+
+    @property
+    def transaction(self) -> Stores: ...
 
     def counted(
         self, frame: pl.LazyFrame, tally: Tally, *, filters_pass: bool = False, only: pl.Expr | None = None

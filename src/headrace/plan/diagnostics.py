@@ -67,6 +67,10 @@ class HeadraceError(Exception):
         return render(self.diagnostics)
 
 
+class Outdated(HeadraceError):
+    """What a plan was checked against has since changed, so checking it again may mend this."""
+
+
 def error(
     code: Code, message: str, at: Span | Place | None = None, *, causes: Sequence[str] = (), help: str | None = None
 ) -> HeadraceError:

@@ -31,7 +31,7 @@ def show_value(value: Any) -> str:
 def show(expr: s.Expr, within: int = 0) -> str:
     """`expr` as text, bracketed if it binds looser than the precedence `within`."""
     if isinstance(expr, s.Literal):
-        return show_value(expr.value)
+        return f"${expr.secret}" if expr.secret else show_value(expr.value)
     if isinstance(expr, s.Name):
         return show_name(expr.name)
     if isinstance(expr, s.Parameter):

@@ -16,6 +16,7 @@ class Literal(NamedTuple):
     value: Any
     span: Span
     type: Type | None = None
+    secret: str | None = None  # for a sensitive value, the parameter that is printed in its place
 
 
 class Name(NamedTuple):

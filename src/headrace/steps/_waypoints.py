@@ -18,7 +18,7 @@ from headrace.frames.values import Record, Value, pack, unpack
 from headrace.plan import types as t
 from headrace.plan.check import StepChecker
 from headrace.plan.declarations import Kind, Step
-from headrace.plan.diagnostics import Code, error, warning
+from headrace.plan.diagnostics import Code, Outdated, error, warning
 from headrace.plan.graph import Stream
 from headrace.waypoints.columns import FieldPath
 from headrace.waypoints.folder import Cursor, Manifest, Waypoint
@@ -33,7 +33,14 @@ class WaypointStep(Step):
 
 
 class Loading(WaypointStep):
-    waypoint: Waypoint
+    _waypoint: Waypoint  # not part of the plan's hash, so that a project can be moved
+
+    @property
+    def waypoint(self) -> Waypoint:
+        return self._waypoint
+
+    def stores(self) -> list[Path]:
+        return [self._waypoint.store]
 
 
 class Reach(NamedTuple):
@@ -107,6 +114,11 @@ def session(run: Services) -> Session:
     if not made:
         made.append(Session(run))
     return made[0]
+
+
+def outdated(waypoint: Waypoint) -> Outdated:
+    message = f"another run changed the columns of `{waypoint.name}` as this one began"
+    return Outdated(error(Code.INPUT, message, help="run again").diagnostics)
 
 
 def folder_of(c: StepChecker, location: str) -> Path:

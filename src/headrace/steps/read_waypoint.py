@@ -18,7 +18,7 @@ from headrace.plan.diagnostics import Code, error
 from headrace.plan.graph import Stream
 from headrace.plan.spans import Place
 from headrace.steps import step
-from headrace.steps._waypoints import DETAILS, ChangeRead, WaypointStep, folder_of, nested, session
+from headrace.steps._waypoints import DETAILS, ChangeRead, WaypointStep, folder_of, nested, outdated, session
 from headrace.waypoints.columns import CHANGE, INDEX, IS_LIVE, SOURCE, VERSION, Columns, conformed
 from headrace.waypoints.folder import Cursor, Waypoint, beneath, missing
 from headrace.waypoints.reading import Version
@@ -81,9 +81,7 @@ class ReadWaypoint(WaypointStep):
         versions = [self._pinned(run, checked) for checked in self._checked]
         table = _Records(f"waypoint {shown(self._root)}", versions)
         origin = Origin(table, run.context.new_name())
-        schemas = [
-            _DETAILS | {own: self._columns[name].dtype for name, own in names.items()} for names in self._names
-        ]
+        schemas = [_DETAILS | {own: self._columns[name].dtype for name, own in names.items()} for names in self._names]
         cursors: Sequence[Cursor] | None = None
         changes = [pl.DataFrame(schema=schema) for schema in schemas]
         partly = False
@@ -129,7 +127,7 @@ class ReadWaypoint(WaypointStep):
         if now.manifest == checked.manifest:
             return checked
         if now.columns != checked.columns:
-            run.start_again()
+            raise outdated(checked.waypoint)
         return now
 
     def _label(self, changes: pl.DataFrame | Sequence[Cursor] | None) -> pl.Expr:

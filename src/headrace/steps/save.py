@@ -27,6 +27,8 @@ class Save(Step):
         => a;b | 1;2
     """
 
+    takes_changes = True  # from a change read, it saves only the records that changed
+
     def __init__(
         self, c: StepChecker, name: str | None = None, format: str | None = None, options: dict[str, Any] | None = None
     ) -> None:

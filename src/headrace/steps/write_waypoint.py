@@ -15,9 +15,9 @@ from headrace.plan.declarations import Kind
 from headrace.plan.diagnostics import Code, HeadraceError, did_you_mean, error, listing, plural, warning
 from headrace.plan.graph import Stream
 from headrace.steps import step
-from headrace.steps._waypoints import DETAILS, ChangeRead, Loading, folder_of, leaves, session
-from headrace.waypoints.columns import GONE, INDEX, KEY, SOURCE, VERSION, Columns
-from headrace.waypoints.folder import Manifest, Waypoint
+from headrace.steps._waypoints import DETAILS, ChangeRead, Loading, folder_of, leaves, outdated, session
+from headrace.waypoints.columns import CHANGE, GONE, INDEX, IS_LIVE, KEY, SOURCE, VERSION, Columns
+from headrace.waypoints.folder import Manifest, Stage, Waypoint
 from headrace.waypoints.loading import MODES, Feed, Load, latest
 from headrace.waypoints.reading import Version
 
@@ -93,13 +93,6 @@ class WriteWaypoint(Loading):
             self.waits_for = ("in",)
             self.output = t.Struct(c.inputs[0].fields | {details: DETAILS})
 
-    @property
-    def waypoint(self) -> Waypoint:
-        return self._waypoint
-
-    def stores(self) -> list[Path]:
-        return [self._waypoint.store]
-
     def describe(self) -> list[str]:
         return [f"loads {self._waypoint.name} ({self.mode})"]
 
@@ -109,7 +102,7 @@ class WriteWaypoint(Loading):
             run.transaction.share(self._waypoint.readers)
         stored = latest(self._waypoint, self.ignore_case)
         if stored.manifest.ignore_case != self.ignore_case:
-            run.start_again()
+            raise outdated(self._waypoint)
         b = Builder.over(rows, self.row, run.context)
         key = b.column(self._key(b), full=True)
         columns, given = self._admitted(stored, b.lower(self.stored))
@@ -174,11 +167,8 @@ class WriteWaypoint(Loading):
         return columns, given
 
     def _finish(self, run: Services, name: str, load: Load, reads: list[ChangeRead]) -> Manifest | None:
-        try:
+        with load.stored.verified():
             manifest = load.finish()
-        except pl.exceptions.PolarsError:
-            load.stored.verify()
-            raise
         now = manifest or load.old._replace(added=0, updated=0, deleted=0)
         for read in reads:
             read.loaded(name, now)
@@ -207,9 +197,9 @@ class WriteWaypoint(Loading):
 
     def _detailed(self, run: Services, rows: Rows, key: pl.Expr, load: Load) -> Rows:
         assert self.output is not None and self.details
-        names = {own: run.context.new_name() for own in (INDEX, VERSION, "_change")}
+        names = {own: run.context.new_name() for own in (INDEX, VERSION, CHANGE)}
         index, version, change = map(pl.col, names.values())
-        entries = load.result.directory().lazy().filter(pl.col("_change") != "deleted").select(KEY, *names)
+        entries = load.result.directory().lazy().filter(IS_LIVE).select(KEY, *names)
         frame = rows.frame.join(entries.rename(names), left_on=key, right_on=KEY, maintain_order="left")
         change = pl.when(version > load.old.version).then(change).otherwise(pl.lit("unchanged"))
         details = {"index": index, "version": version, "name": pl.lit(self._waypoint.folder.name), "change": change}
@@ -217,7 +207,7 @@ class WriteWaypoint(Loading):
         return Builder.over(rows, self.row, run.context).finish(frame, row, self.output)
 
 
-def _stage(run: Services):  # type: ignore[no-untyped-def]
+def _stage(run: Services) -> Stage:
     if session(run).commits:
         return run.transaction.stage
     scratch: dict[Path, Path] = {}

@@ -225,6 +225,17 @@ def latest(waypoint: Waypoint, ignore_case: bool) -> Version:
     return Version(waypoint, waypoint.head() or Manifest(os.urandom(8).hex(), ignore_case=ignore_case))
 
 
+def restored(waypoint: Waypoint, head: Manifest, version: int, scratch: Path, stage: Stage) -> Manifest | None:
+    """Stage a full load of an earlier version. Change reads that load the waypoint will then start again."""
+    unmarked = {name: feed | {"mark": None} for name, feed in head.feeds.items()}
+    now, then = Version(waypoint, head._replace(feeds=unmarked)), Version(waypoint, waypoint.at(head, version))
+    load = Load(now, now.columns, "full", stage)
+    load.operation = f"restore {version}"
+    with now.verified(), then.verified():
+        load.receive(then.records(now.schema), scratch).collect(engine="streaming")
+        return load.finish()
+
+
 def _taken(rows: pl.LazyFrame, positions: pl.Series, schema: Schema) -> pl.DataFrame:
     """These rows of the load, in this order."""
     if positions.is_empty() or not schema:

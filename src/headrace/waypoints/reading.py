@@ -1,6 +1,7 @@
 """Reading one version of a waypoint: its records, or what changed since an earlier one."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
@@ -99,6 +100,15 @@ class Version:
         if not parts:
             return pl.DataFrame(schema=schema)
         return (pl.concat(parts).sort(INDEX) if len(parts) > 1 else parts[0]).collect()
+
+    @contextmanager
+    def verified(self) -> Iterator[None]:
+        """If Polars fails inside, and a damaged file is why, say which."""
+        try:
+            yield
+        except (pl.exceptions.PolarsError, OSError):
+            self.verify()
+            raise
 
     def verify(self) -> None:
         """Read every file through, and raise for the first that is damaged."""
