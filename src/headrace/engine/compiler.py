@@ -1,5 +1,6 @@
 """Lowering a typed plan, phase by phase, to lazy Polars sinks."""
 
+import copy
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -66,6 +67,8 @@ class Compiler:
         self.absent: dict[Path, bytes] = {}
         self.readings: list[Reading] = []
         self.writings: list[Writing] = []
+        self.replaced: list[Path] = []
+        self.commits: list[Callable[[], object]] = []
         self.skippings: list[Skipping] = []
         self._consumers = plan.consumers()
         self._streams: dict[Stream, Rows] = {}
@@ -103,6 +106,9 @@ class Compiler:
 
     # Services
 
+    def pinned(self) -> "Compiler":
+        return copy.copy(self)  # it shares the lists that the services add to
+
     def counted(
         self, frame: pl.LazyFrame, tally: Tally, *, filters_pass: bool = False, only: pl.Expr | None = None
     ) -> pl.LazyFrame:
@@ -127,8 +133,10 @@ class Compiler:
         self.readings.append(Reading(self.step, table, tally, whole))
 
     def skipped(self, reason: str, *, rejected: bool = False) -> Tally:
-        self.skippings.append(Skipping(self.step, reason, rejected, Tally()))
-        return self.skippings[-1].tally
+        skipping = next((known for known in self.skippings if known[:3] == (self.step, reason, rejected)), None)
+        if skipping is None:
+            self.skippings.append(skipping := Skipping(self.step, reason, rejected, Tally()))
+        return skipping.tally
 
     def stage(self, target: Path) -> Path:
         return self.transaction.stage(self.output_folder / target)
@@ -136,6 +144,12 @@ class Compiler:
     def remove(self, target: Path) -> None:
         if self.limit is None:
             self.transaction.remove(self.output_folder / target)
+
+    def replace_folder(self, folder: Path) -> None:
+        self.replaced.append(self.output_folder / folder)
+
+    def on_commit(self, action: Callable[[], object]) -> None:
+        self.commits.append(action)
 
     def writing(self, name: str, target: Path, format: str, tally: Tally, details: Mapping[str, Any]) -> None:
         self.writings.append(Writing(self.step, name, target, format, tally, details))

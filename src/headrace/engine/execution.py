@@ -14,6 +14,7 @@ from typing import Any
 
 import polars as pl
 
+from headrace.engine import folders
 from headrace.engine.compiler import Compiler
 from headrace.engine.failures import TryAgain, explained
 from headrace.engine.options import Progress, RunOptions
@@ -70,7 +71,11 @@ class Execution:
             run = Run(self.folder, record, self.options.secrets)
             if not self.options.dry_run:
                 _store(run.record, self.transaction.stage(records_folder(self.folder) / f"{self.id}.json", turn=100))
+                for action in self.compiler.commits:
+                    action()
                 self.transaction.commit()
+                for folder in self.compiler.replaced if self.options.limit is None else ():
+                    folders.prune(folder)
             return run
         except BaseException as failure:
             cause = explained(failure, [reading.table for reading in self.compiler.readings], self.options.output)
@@ -102,6 +107,8 @@ class Execution:
             raise error(
                 Code.DATA, f"{rejected:,} rows were rejected, more than the {self.options.max_rejected:,} allowed"
             )
+        self._refuse_to_overwrite_inputs()  # a split writer knows its files only now
+        folders.replace_folders(self.compiler.replaced, self.transaction, remove=self.options.limit is None)
         staged = [self._staged(writing.target) for writing in self.compiler.writings]
         self.checksums |= {path: checksum(path) for path in staged}
 
@@ -133,7 +140,10 @@ class Execution:
         return Progress(sum(reading.tally.rows for reading in readings), total, self.phase + 1, len(self.phases))
 
     def _refuse_to_overwrite_inputs(self) -> None:
-        inputs = {os.path.realpath(path) for reading in self.compiler.readings for path in reading.table.files}
+        files = [path for reading in self.compiler.readings for path in reading.table.files]
+        for folder in self.compiler.replaced:
+            folders.refuse_if_needed(folder, files)
+        inputs = set(map(os.path.realpath, files))
         for writing in self.compiler.writings:
             if os.path.realpath(self.folder / writing.target) in inputs:
                 at = self.plan.nodes[writing.step].written.span

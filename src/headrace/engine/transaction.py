@@ -59,6 +59,10 @@ class Transaction:
     def staged(self, target: Path) -> Path | None:
         return self._actions.get(target.absolute(), (0, None))[1]
 
+    def unstage(self, target: Path) -> None:
+        """Leave a file as it is after all."""
+        self._actions.pop(target.absolute(), None)
+
     def remove(self, target: Path, turn: int = 0) -> None:
         self._actions.setdefault(target.absolute(), (turn, None))
 

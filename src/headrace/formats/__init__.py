@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from headrace.formats.compression import without_compression
 from headrace.plan.declarations import Registry, parameters_of
 from headrace.plan.diagnostics import Code, did_you_mean, error, listing
 
@@ -21,9 +22,12 @@ class Format(NamedTuple):
     extensions: tuple[str, ...]
     reader: "Callable[..., Table] | None" = None
     writer: Callable[..., Any] | None = None
+    is_text: bool = False  # it may be inside gzip or zstd
 
 
-FORMATS: Registry[Format] = Registry(__name__, common=("csv", "parquet"))  # by name, and by `.extension`
+FORMATS: Registry[Format] = Registry(
+    __name__, common=("csv", "parquet", "json", "excel")
+)  # by name, and by `.extension`
 
 
 def declare(format: Format) -> None:
@@ -41,8 +45,8 @@ def format_named(name: str) -> Format:
 
 
 def format_of(file: str) -> Format | None:
-    """The format that a file's extension stands for."""
-    suffix = PurePath(file).suffix.lower()
+    """The format that a file's extension stands for, before any `.gz` or `.zst`."""
+    suffix = PurePath(without_compression(file)[0]).suffix.lower()
     return FORMATS.get(suffix) if suffix else None
 
 
@@ -65,8 +69,14 @@ def options_for(
     return options
 
 
+def one_of(key: str, value: str, *choices: str) -> str:
+    if value not in choices:
+        raise error(Code.ARGUMENT, f"the option `{key}` must be one of {listing(choices)}, not `{value}`")
+    return value
+
+
 def option_value(key: str, value: Any, kind: type) -> Any:
-    if isinstance(value, str) and kind is not str:
+    if isinstance(value, str) and kind not in (str, object):
         text = value.strip()
         if kind is bool:
             value = {"true": True, "false": False}.get(text.lower(), value)

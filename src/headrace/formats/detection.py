@@ -4,12 +4,17 @@ from collections.abc import Collection
 
 import polars as pl
 
+from headrace.formats.decimals import pointed
 from headrace.formats.tables import Table
+from headrace.plan import types as t
 
 
 def numeric_columns(table: Table, names: Collection[str]) -> dict[str, bool]:
     """Of `names`, the columns of numbers, and whether each has empty cells. This reads the whole table."""
-    columns = {name: pl.col(str(n)).str.strip_chars() for n, name in enumerate(table.type.fields) if name in names}
+    texts = [(str(n), name) for n, (name, type) in enumerate(table.type.fields.items()) if type.base == t.TEXT]
+    columns = {name: pl.col(column).str.strip_chars() for column, name in texts if name in names}
+    if table.decimal != ".":
+        columns = {name: pointed(cell) for name, cell in columns.items()}
     counts = [
         count.alias(f"{n} {what}")
         for n, cell in enumerate(columns.values())

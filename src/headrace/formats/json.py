@@ -7,11 +7,12 @@ from typing import IO, Any
 
 import msgspec
 import polars as pl
-from polars.io.plugins import register_io_source
 
 from headrace.files import shown
 from headrace.formats import Format, declare
-from headrace.formats.tables import ORDINAL, Table, Writer
+from headrace.formats.compression import open_bytes
+from headrace.formats.tables import ORDINAL, ORDINAL_TYPE, BatchTable
+from headrace.formats.writers import TextWriter, lines_as_bytes
 from headrace.frames import documents as d
 from headrace.frames.builder import Builder
 from headrace.frames.json import Style, as_json
@@ -28,7 +29,7 @@ _SKIM = msgspec.json.Decoder(msgspec.defstruct("Skimmed", [], gc=False))  # chec
 _HTML = {"<": r"\u003c", ">": r"\u003e", "&": r"\u0026", "\u2028": r"\u2028", "\u2029": r"\u2029"}
 
 
-class DocumentTable(Table):
+class DocumentTable(BatchTable):
     """A table of open rows. A subclass gives `documents`."""
 
     type = t.OPEN_ROW
@@ -37,18 +38,13 @@ class DocumentTable(Table):
         """Batches of Json objects. A null takes up a position, and is no row."""
         raise NotImplementedError
 
-    def scan(self, run: Services | None) -> pl.LazyFrame:
-        def batches(*_: Any) -> Iterator[pl.DataFrame]:
-            source = self.documents()
-            following = run.context.watched(lambda _: next(source, None)) if run else lambda _: next(source, None)
-            position = 0
-            while (batch := following(None)) is not None:
-                frame = batch.to_frame("0").with_row_index(ORDINAL, position)
-                position += len(batch)
-                yield frame.drop_nulls() if batch.has_nulls() else frame
-
-        source = register_io_source(batches, schema={ORDINAL: pl.get_index_type(), "0": pl.String})
-        return source.map_batches(lambda batch: batch, streamable=True)  # `batches` takes no pushed-down work
+    def batches(self, run: Services | None) -> Iterator[pl.DataFrame]:
+        position = 0
+        for batch in self.documents():
+            ordinals = pl.int_range(position, position + len(batch), dtype=ORDINAL_TYPE, eager=True)
+            frame = pl.DataFrame({ORDINAL: ordinals, "0": batch})
+            position += len(batch)
+            yield frame.drop_nulls() if batch.has_nulls() else frame
 
 
 def blocks(file: IO[bytes], name: str) -> Iterator[bytes]:
@@ -114,7 +110,7 @@ class NdjsonTable(DocumentTable):
         self.path, self.name, self.files = path, shown(path), [path]
 
     def open(self) -> IO[bytes]:
-        return self.path.open("rb")
+        return open_bytes(self.path)
 
     def documents(self) -> Iterator[pl.Series]:
         line = 1
@@ -190,7 +186,7 @@ class JsonTable(NdjsonTable):
         return f"{super().__repr__()} at {self.records!r}"
 
 
-class NdjsonWriter(Writer):
+class NdjsonWriter(TextWriter):
     """One JSON object on each line. Null is written as `null`, and an absent value is left out.
 
     Parameters:
@@ -205,37 +201,38 @@ class NdjsonWriter(Writer):
         self.style = Style(sort_keys, short_numbers)
         self.escape_html = escape_html
 
+    def cells(self, run: Services, b: Builder, rows: Rows) -> list[pl.Expr]:
+        text = b.column(as_json(b, rows.row, rows.type, self.style), full=True)
+        return [(b.apply(_escape_html, [text], pl.String) if self.escape_html else text).alias("0")]
+
     def lines(self, run: Services, rows: Rows) -> pl.LazyFrame:
         """A frame with each row's text in its one column."""
         b = Builder(run.context, rows.origins)
-        text = b.column(as_json(b, rows.row, rows.type, self.style), full=True)
-        if self.escape_html:
-            text = b.apply(_escape_html, [text], pl.String)
+        (text,) = self.cells(run, b, rows)
         return b.applied(rows.frame).select(line=text)
 
-    def write(self, run: Services, rows: Rows, path: Path) -> None:
-        run.sink(_sink(self.lines(run, rows), path))
+    def encode(self, batch: pl.DataFrame) -> bytes:
+        return lines_as_bytes(batch)
 
 
 class JsonWriter(NdjsonWriter):
     """A JSON array, with an object on each line. The options are those of `ndjson`."""
 
-    def write(self, run: Services, rows: Rows, path: Path) -> None:
-        line = pl.when(pl.col("n") > 0).then(pl.lit(",\n")).otherwise(pl.lit("\n")) + pl.col("line")
-        items = self.lines(run, rows).with_row_index("n").select(line=line)
-        whole = pl.concat([pl.LazyFrame({"line": ["["]}), items, pl.LazyFrame({"line": ["\n]\n"]})])
-        run.sink(_sink(whole, path, ""))
+    between = b","
+
+    def opening(self) -> bytes:
+        return b"["
+
+    def encode(self, batch: pl.DataFrame) -> bytes:
+        return b"\n" + lines_as_bytes(batch, ",\n")[:-2]
+
+    def closing(self) -> bytes:
+        return b"\n]\n"
 
 
 def _escape_html(lines: pl.Series) -> pl.Series:
     return d.where(lines.str.contains("[<>&\u2028\u2029]"), lines, lambda some: some.str.replace_many(_HTML))
 
 
-def _sink(lines: pl.LazyFrame, path: Path, end: str = "\n") -> pl.LazyFrame:
-    return lines.sink_csv(
-        path, include_header=False, quote_style="never", line_terminator=end, check_extension=False, lazy=True
-    )
-
-
-declare(Format("json", (".json",), JsonTable, JsonWriter))
-declare(Format("ndjson", (".ndjson", ".jsonl"), NdjsonTable, NdjsonWriter))
+declare(Format("json", (".json",), JsonTable, JsonWriter, is_text=True))
+declare(Format("ndjson", (".ndjson", ".jsonl"), NdjsonTable, NdjsonWriter, is_text=True))

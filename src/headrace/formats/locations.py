@@ -1,32 +1,95 @@
 """From what a user wrote to an open table."""
 
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from headrace.files import local_path, require_file, shown
-from headrace.formats import format_named, format_of, options_for
+from headrace.formats import Format, format_named, format_of, option_value, options_for
 from headrace.formats.tables import Table
-from headrace.plan.diagnostics import Code, error
+from headrace.plan.diagnostics import Code, HeadraceError, error, warning
+from headrace.plan.spans import Place
+
+Ignored = Callable[[str], bool]
+_FACTS = ("file", "path", "sheet", "sheet-number", "row")
 
 
-def open_table(
-    location: str, base: Path, options: Mapping[str, Any], ignored: Callable[[str], bool] = lambda _: False
-) -> Table:
-    """Open a location and read its header. `options` holds `format`, if given, and that format's own.
+class Finding(NamedTuple):
+    """The options that every format has, beside `format` and those that name an attribute."""
+
+    files: str = ""  # in a folder, the names to read
+    recursive: bool = False
+    ignore_case: bool = False
+    allow_no_files: bool = False
+    skip_unreadable: bool = False
+
+
+def open_table(location: str, base: Path, options: Mapping[str, Any], ignored: Ignored = lambda _: False) -> Table:
+    """Open a location and read its header. `options` holds those of every format, and the format's own.
 
     An option that the format does not have is an error unless `ignored` says otherwise.
     """
+    options = {key.replace("_", "-"): value for key, value in options.items()}
+    format = format_named(str(options.pop("format"))) if "format" in options else None
+    attributes = {fact: str(options.pop(key)) for fact in _FACTS if (key := f"{fact}-attribute") in options}
+    finding = Finding(
+        *[
+            option_value(key, options.pop(key, default), type(default))
+            for key, default in zip((name.replace("_", "-") for name in Finding._fields), Finding(), strict=True)
+        ]
+    )
+    name, paths = _files(location, base, finding, format)
+    tables, warnings = [], []
+    for path in paths:
+        try:
+            tables.append(_open_file(path, format, options, ignored))
+        except HeadraceError as fault:
+            first = fault.diagnostics[0]
+            if not finding.skip_unreadable or first.code == Code.ARGUMENT:
+                raise
+            warnings.append(warning(first.code, f"this file is skipped: {first.message}", first.place or Place(name)))
+    if not paths:
+        if not finding.allow_no_files:
+            raise error(Code.INPUT, f"no file matches `{name}`", help="if that is no mistake, set `allow-no-files`")
+        warnings.append(warning(Code.INPUT, f"no file matches `{name}`"))
+    if len(tables) == 1 and not attributes and not warnings:
+        return tables[0]
+    from headrace.formats.many import ManyTable
+
+    table = ManyTable(name, tables, attributes)
+    table.warnings = [*warnings, *table.warnings]
+    return table
+
+
+def _files(location: str, base: Path, finding: Finding, format: Format | None) -> tuple[str, Sequence[Path]]:
+    """The files that a location stands for, and a name for them all. A file that exists is never a pattern."""
     path = local_path(location, base)
+    if os.path.isfile(path):
+        return shown(path), [path]
+    from headrace.formats.finding import find_files, is_pattern
+
+    if os.path.isdir(path):
+        pattern = "**/" * finding.recursive + (finding.files or "*")
+        found = find_files(path, pattern, ignore_case=finding.ignore_case)
+        if not finding.files:
+            found = [file for file in found if (own := format_of(file.name)) and format in (None, own)]
+        return shown(path / pattern), found
+    if is_pattern(location):
+        written = local_path(location, Path())
+        deep = written.parent / "**" / written.name if finding.recursive else written
+        return shown(path), find_files(base, str(deep), ignore_case=finding.ignore_case)
+    if not finding.allow_no_files:
+        require_file(path)
+    return shown(path), []
+
+
+def _open_file(path: Path, format: Format | None, options: Mapping[str, Any], ignored: Ignored) -> Table:
     require_file(path)
-    options = dict(options)
-    format = format_named(str(options.pop("format"))) if "format" in options else format_of(path.name)
+    format = format or format_of(path.name)
     if format is None:
-        raise error(
-            Code.INPUT,
-            f"the name `{path.name}` does not say what format it is",
-            help="add `format: 'csv'`, for instance",
-        )
+        hint = "add `format: 'csv'`, for instance"
+        raise error(Code.INPUT, f"the name `{path.name}` does not say what format it is", help=hint)
     if format.reader is None:
         raise error(Code.INPUT, f"the format `{format.name}` can be written but not read")
     try:

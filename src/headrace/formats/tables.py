@@ -1,18 +1,22 @@
 """What every reader and writer provides."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import polars as pl
+from polars.io.plugins import register_io_source
 
+from headrace.frames.builder import Builder
 from headrace.frames.rows import Rows, Tally
 from headrace.frames.services import Services
 from headrace.frames.values import dtype_of, type_of
 from headrace.plan import types as t
+from headrace.plan.diagnostics import Code, Diagnostic, HeadraceError, error
 from headrace.plan.spans import Place
 
 ORDINAL = "ordinal"
+ORDINAL_TYPE = pl.Int64
 
 
 class Table:
@@ -24,6 +28,9 @@ class Table:
     untyped = False  # every cell is Text, so `type-detection` applies
     rows: int | None = None  # where it is known without reading; filters may then be pushed into the scan
     estimated_rows: int | None = None  # for the progress bar
+    first_row = 1  # the number, as its user knows it, of the row whose ordinal is 0
+    decimal = "."  # the decimal mark of the numbers in its Text: `.`, or a `mark` of `with_decimal_points`
+    warnings: Sequence[Diagnostic] = ()  # what opening it had to assume
 
     def scan(self, run: Services | None) -> pl.LazyFrame:
         """The rows: `ORDINAL`, then a column for each field of `type`, named `0`, `1`, ... See `numbered`.
@@ -40,12 +47,54 @@ class Table:
         """Where a cell is, for a message."""
         return Place(self.name, label=f"row {ordinal + 1:,}")
 
+    def facts(self) -> dict[str, Any]:
+        """What is true of all its rows, for the options that add attributes. See `many.FACTS`."""
+        return {"file": self.files[0].name, "path": self.name} if self.files else {}
+
     def recover(self, failure: Exception) -> bool:
         """Called when Polars fails. Raise a clear error if this input is why; give True to have the run tried again."""
         return False
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r}, {self.type})"
+
+
+class BatchTable(Table):
+    """A table that Python reads, a batch at a time."""
+
+    _fault: HeadraceError | None = None
+
+    def batches(self, run: Services | None) -> Iterator[pl.DataFrame]:
+        """The rows, in the shape that `scan` gives, with ordinals of `ORDINAL_TYPE`."""
+        raise NotImplementedError
+
+    def scan(self, run: Services | None) -> pl.LazyFrame:
+        run = run and run.pinned()
+
+        def source(
+            columns: list[str] | None, keep: pl.Expr | None, most: int | None, _: int | None
+        ) -> Iterator[pl.DataFrame]:
+            try:
+                for batch in self.batches(run):
+                    if most is not None:
+                        batch, most = batch.head(most), max(0, most - batch.height)
+                    batch = batch if keep is None else batch.filter(keep)
+                    yield batch if columns is None else batch[columns]
+                    if most == 0:
+                        return
+            except Exception as failure:  # Polars keeps only its text
+                self._fault = failure if isinstance(failure, HeadraceError) else None
+                if run:
+                    run.context.fail(failure)
+                raise
+
+        schema = {str(n): dtype_of(type) for n, type in enumerate(self.type.fields.values())}
+        return register_io_source(source, schema={ORDINAL: ORDINAL_TYPE, **schema})
+
+    def recover(self, failure: Exception) -> bool:
+        if self._fault:
+            raise self._fault
+        return False
 
 
 def numbered(frame: pl.LazyFrame) -> pl.LazyFrame:
@@ -77,11 +126,28 @@ def memory_table(name: str, data: Any) -> Table:
 
 
 class Writer:
-    """Writes rows of one type. It is made at check time, and refuses there what its format cannot hold."""
+    """Writes rows of one type. It is made at check time, and refuses there what its format cannot hold.
+
+    A format gives `cells` and `write_file`, which the split writer calls too. See also `writers.TextWriter`.
+    """
+
+    def cells(self, run: Services, b: Builder, rows: Rows) -> list[pl.Expr]:
+        """The columns that `write_file` needs, named `0`, `1`, ..."""
+        raise error(Code.OUTPUT, "this format cannot be split into many files")
+
+    def write_file(self, batches: Iterable[pl.DataFrame], path: Path) -> None:
+        """Write one whole file. `batches` may be gone through more than once."""
+        raise NotImplementedError
 
     def write(self, run: Services, rows: Rows, path: Path) -> None:
         """Arrange for `rows` to be written to `path`, with `run.sink` and `run.after_phase`."""
-        raise NotImplementedError
+        from headrace.formats.spool import KEY, Spool
+
+        b, spool = Builder(run.context, rows.origins), Spool(run.scratch)
+        cells = [b.column(cell, full=True).alias(str(n)) for n, cell in enumerate(self.cells(run, b, rows))]
+        frame = b.applied(rows.frame).select(cells).with_columns(pl.lit(0, pl.UInt32).alias(KEY))
+        run.sink(frame.sink_batches(run.context.watched(spool.add), lazy=True))
+        run.after_phase(lambda: self.write_file(next((part for _, _, part in spool.groups()), []), path))
 
     def columns(self) -> dict[str, t.Type]:
         """The types of the file's columns, where the file itself does not keep them."""

@@ -35,6 +35,9 @@ class Services(Protocol):
     @property
     def transaction(self) -> Stores: ...
 
+    def pinned(self) -> "Services":
+        """These services for use while rows flow, when `step` would otherwise have moved on."""
+
     def counted(
         self, frame: pl.LazyFrame, tally: Tally, *, filters_pass: bool = False, only: pl.Expr | None = None
     ) -> pl.LazyFrame:
@@ -54,6 +57,12 @@ class Services(Protocol):
 
     def remove(self, target: Path) -> None:
         """Delete a file if the run succeeds."""
+
+    def replace_folder(self, folder: Path) -> None:
+        """If the run succeeds, have a folder hold just what the run wrote there. Unchanged files stay untouched."""
+
+    def on_commit(self, action: Callable[[], object]) -> None:
+        """Do something that cannot be staged, once all rows have flowed and just before files are put in place."""
 
     def writing(self, name: str, target: Path, format: str, tally: Tally, details: Mapping[str, Any]) -> None:
         """Record a staged file as one of the run's outputs."""

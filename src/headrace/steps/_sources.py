@@ -65,6 +65,8 @@ def open_source(c: StepChecker, location: str, overrides: dict[str, Any]) -> Sou
     detect = option_value("type-detection", options.pop("type-detection", settings.detect_types), bool)
     skip_invalid = option_value("skip-invalid", options.pop("skip-invalid", False), bool)
     table = _open(c, bookmark, options)
+    for doubt in table.warnings:
+        c.env.report(doubt)
     row = x.Var("*", table.type)
     result = c.scoped(lambda: _mapping(c, bookmark, table, row, detect))
     result_row = x.Var("*", result.type)
@@ -79,7 +81,7 @@ def _open(c: StepChecker, bookmark: Bookmark, options: dict[str, Any]) -> Table:
             return memory_table(location, inputs[location])
         except (TypeError, ValueError, pl.exceptions.PolarsError) as refusal:
             raise error(Code.INPUT, f"the input `{location}` is not a table", causes=[str(refusal)]) from None
-    if "." not in location and not os.path.exists(bookmark.base / location):
+    if not set(location) & set(".*?/\\") and location != "-" and not os.path.exists(bookmark.base / location):
         hint = did_you_mean(location, [*c.env.library.bookmark_names(), *inputs])
         raise error(Code.INPUT, f"there is no bookmark or file `{location}`", bookmark.span, help=hint)
 

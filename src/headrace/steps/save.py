@@ -1,15 +1,23 @@
 import posixpath
-from pathlib import Path, PureWindowsPath
+import sys
+from pathlib import Path
 from typing import Any
 
-from headrace.formats import format_named, format_of, options_for
+from headrace.files import shown
+from headrace.formats import Format, format_named, format_of, options_for
+from headrace.formats.compression import without_compression
+from headrace.formats.split import name_problem, tidied, write_split
 from headrace.formats.tables import Writer
-from headrace.frames.rows import Rows
+from headrace.frames.builder import Builder
+from headrace.frames.rows import Rows, Tally
 from headrace.frames.services import Services
+from headrace.plan import syntax as s
+from headrace.plan import types as t
 from headrace.plan.check import StepChecker
-from headrace.plan.checker import AlreadyReported
-from headrace.plan.declarations import Step
+from headrace.plan.checker import AlreadyReported, Lazy, sound
+from headrace.plan.declarations import Kind, Step
 from headrace.plan.diagnostics import Code, error
+from headrace.plan.typed import Typed, literal
 from headrace.steps import step
 
 
@@ -19,8 +27,13 @@ class Save(Step):
 
     Parameters:
         name: The file's name; the step's name by default. An extension picks the format, and is added if missing.
+            `.gz` or `.zst` after it compresses a text format. A name that varies by row gives a file for each value.
         format: The format. The default is `--format`, or else `csv`.
         options: The format's options, as a struct.
+        replace-folder: A folder inside the output folder, or `true` for that itself. After a run that succeeds it holds
+            only that run's files, and those whose content is unchanged are not touched.
+        exact-name: Add no extension.
+        ignore-case: Names that differ only in case are one file, spelt as in its first row.
 
     Examples:
         input(value: {a: 1, b: 2}) -> save('pair', options: {separator: ';'})
@@ -30,36 +43,126 @@ class Save(Step):
     takes_changes = True  # from a change read, it saves only the records that changed
 
     def __init__(
-        self, c: StepChecker, name: str | None = None, format: str | None = None, options: dict[str, Any] | None = None
+        self,
+        c: StepChecker,
+        name: Lazy | None = None,
+        format: str | None = None,
+        options: dict[str, Any] | None = None,
+        replace_folder: object = False,
+        exact_name: bool = False,
+        ignore_case: bool = False,
     ) -> None:
-        name = posixpath.normpath((c.local_name if name is None else name).replace("\\", "/"))
-        if PureWindowsPath(name).anchor or name.partition("/")[0] in (".", "..", ".headrace") or "\0" in name:
-            raise error(
-                Code.OUTPUT,
-                f"`{name}` is not a name inside the output folder",
-                help="choose the folder with `--output`",
-            )
-        implied = format_of(name)
-        chosen = format_named(format) if format else implied or format_named(c.env.settings.default_format or "csv")
-        if chosen.writer is None:
-            raise error(Code.OUTPUT, f"the format `{chosen.name}` can be read but not written")
-        self.file = name if implied is chosen else name + chosen.extensions[0]
-        self.name = self.file.rpartition(".")[0]
-        self.format = chosen.name
-        c.claim(self.file.casefold(), f"`{self.file}`")
+        self.exact_name, self.ignore_case, self._base, self._span = exact_name, ignore_case, c.env.settings.base, c.span
+        self.row = c.row
+        given: Typed = literal(c.local_name)
+        if name is not None:
+            given = sound(c.over_rows(name, then=lambda value: c.fit(value, t.TEXT, "`name` of `save`", name.span)))
+        self.names: Typed | None = None if given.is_constant else given
+        known = _ending(name.syntax) if name and self.names else c.constant(given, "`name` of `save`", str)
+        self._format = _format_for(known, format, c.env.settings.default_format)
+        self.format = self._format.name
+        self.folder = _replaced(replace_folder)
+        if self.folder is not None:
+            self.takes_changes = False
+        if self.names is None:
+            known = posixpath.normpath(known.replace("\\", "/"))
+            if problem := name_problem(known):
+                raise error(Code.OUTPUT, f"`{known}` {problem}", help="choose the folder with `--output`")
+            self.file = self._file_for(known)
+            c.claim(self.file.casefold(), f"`{self.file}`")
+        else:
+            self.kind = Kind.KEYED
         if c.inputs[0].broken:
             raise AlreadyReported
-        self.writer: Writer = chosen.writer(
-            c.inputs[0], **options_for(chosen.writer, options or {}, f"the {chosen.name} writer")
-        )
+        assert self._format.writer
+        arguments = options_for(self._format.writer, options or {}, f"the {self.format} writer")
+        self.writer: Writer = self._format.writer(c.inputs[0], **arguments)
+
+    def _file_for(self, name: str) -> str:
+        bare, compression = without_compression(name)
+        if compression and not self._format.is_text:
+            raise error(Code.OUTPUT, f"only text formats go inside `{compression}`, and `{self.format}` is not one")
+        if not self.exact_name and not bare.lower().endswith(self._format.extensions):
+            name = bare + self._format.extensions[0] + compression
+        if self.folder and not name.startswith(self.folder + "/"):
+            raise error(Code.OUTPUT, f"`{name}` is not inside `{self.folder}`, the folder to replace", self._span)
+        return name
 
     def describe(self) -> list[str]:
-        return [f"writes {self.file}"]
+        replaces = [] if self.folder is None else [f"replaces the folder {self.folder or '.'}"]
+        return [f"writes a {self.format} file for each name" if self.names else f"writes {self.file}", *replaces]
 
     def lower(self, run: Services, rows: Rows) -> None:
-        target = Path(self.file)
+        if self.folder is not None:
+            self._replace_folder(run, Path(self.folder))
         columns = {name: str(type) for name, type in self.writer.columns().items()}
-        self.writer.write(run, rows, run.stage(target))
-        run.writing(
-            self.name, target, self.format, rows.tally, {"columns": columns, "options": self.writer.reading_options()}
+        details, run = {"columns": columns, "options": self.writer.reading_options()}, run.pinned()
+        written = run.context.shared(_Written, _Written)
+
+        def stage(file: str, tally: Tally) -> Path:
+            written.add(file, run)
+            run.writing(posixpath.splitext(without_compression(file)[0])[0], Path(file), self.format, tally, details)
+            return run.stage(Path(file))
+
+        if self.names is None:
+            self.writer.write(run, rows, stage(self.file, rows.tally))
+            return
+        b = Builder.over(rows, self.row, run.context)
+        name = b.expr(self.names)
+        write_split(run, self.writer, rows, b, name, self._file_for, self.ignore_case, lambda f, n: stage(f, Tally(n)))
+
+    def _replace_folder(self, run: Services, folder: Path) -> None:
+        real = (run.output_folder / folder).resolve()
+        for needed, what in [(self._base, "the pipeline"), (Path.home(), "the home folder")]:
+            if needed.resolve().is_relative_to(real):
+                message = f"`replace-folder` would empty `{shown(real)}`, which holds {what}"
+                raise error(Code.OUTPUT, message, self._span, help="write to a folder that holds only results")
+        run.replace_folder(folder)
+
+
+class _Written:
+    """The files of a run's saves. No two may be one file, and none may be the folder of another."""
+
+    def __init__(self) -> None:
+        self.files: dict[str, str] = {}
+        self.folders: set[str] = set()
+
+    def add(self, file: str, run: Services) -> None:
+        step = run.step
+        key = file.casefold() if sys.platform in ("win32", "darwin") else file
+        above = {key[:n] for n, character in enumerate(key) if character == "/"}
+        at = run.plan.nodes[step].written.span
+        if self.files.get(key) == step:
+            hint = "set `ignore-case: true` to write them as one"
+            raise error(Code.OUTPUT, f"`{file}` differs from another name only in case", at, help=hint)
+        if key in self.files:
+            raise error(Code.OUTPUT, f"the step `{self.files[key]}` already writes `{file}`", at)
+        if key in self.folders or any(folder in self.files for folder in above):
+            raise error(Code.OUTPUT, f"`{file}` needs one name to be both a file and a folder", at)
+        self.files[key] = step
+        self.folders |= above
+
+
+def _ending(name: s.Expr) -> str:
+    """A name that ends as this expression's values do, as far as its text shows."""
+    while isinstance(name, s.Call) and name.name == "+":
+        name = name.arguments[-1].value
+    return f"name{name.value}" if isinstance(name, s.Literal) else ""
+
+
+def _format_for(name: str, given: str | None, default: str | None) -> Format:
+    chosen = format_named(given) if given else format_of(name) or format_named(default or "csv")
+    if chosen.writer is None:
+        raise error(Code.OUTPUT, f"the format `{chosen.name}` can be read but not written")
+    return chosen
+
+
+def _replaced(folder: object) -> str | None:
+    """The folder to replace, from the output folder: empty for that itself, and None for no folder."""
+    if isinstance(folder, bool):
+        return "" if folder else None
+    if not isinstance(folder, str) or not folder or name_problem(f"{folder}/file"):
+        raise error(
+            Code.OUTPUT, f"`replace-folder` must be `true` or a folder inside the output folder, not `{folder}`"
         )
+    return tidied(folder)

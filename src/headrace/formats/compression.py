@@ -1,0 +1,99 @@
+"""gzip and zstd around a file."""
+
+import importlib
+import io
+from pathlib import Path, PurePath
+from typing import Any, BinaryIO, cast
+
+from headrace.files import shown
+from headrace.plan.diagnostics import Code, error
+from headrace.plan.spans import Place
+
+SUFFIXES = {".gz": "gzip", ".bgz": "gzip", ".zst": "zstd", ".zstd": "zstd"}
+MAX_EXPANSION = 500  # times an archive's own size,
+FREE_EXPANSION = 256 << 20  # once it has given this many bytes
+_MAGIC = {b"\x1f\x8b\x08": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
+_BUFFER = 1 << 17
+
+
+def without_compression(name: str) -> tuple[str, str]:
+    """A file's name less its `.gz` or `.zst`, and that suffix."""
+    suffix = PurePath(name).suffix
+    return (name.removesuffix(suffix), suffix) if suffix.lower() in SUFFIXES else (name, "")
+
+
+def compression_of(path: Path) -> str | None:
+    """How a file is compressed. Its content decides, since downloads are often unpacked but not renamed."""
+    with path.open("rb", buffering=0) as file:
+        return _kind(file.read(4))
+
+
+def _kind(start: bytes) -> str | None:
+    return next((kind for magic, kind in _MAGIC.items() if start.startswith(magic)), None)
+
+
+def open_bytes(path: Path) -> io.BufferedReader:
+    """A file's content, unpacked as it is read. A cut-off or damaged archive raises an error with its place."""
+    file: Any = io.BufferedReader(io.FileIO(path), _BUFFER)
+    kind = _kind(file.peek(4))
+    return io.BufferedReader(_Unpacking(file, kind, shown(path)), _BUFFER) if kind else file
+
+
+def create(path: Path) -> BinaryIO:
+    """A new file, compressed if its suffix says so. The same content always gives the same bytes."""
+    kind = SUFFIXES.get(path.suffix.lower())
+    if kind == "zstd":
+        return cast(BinaryIO, _zstd().open(path, "wb", options={_zstd().CompressionParameter.checksum_flag: 1}))
+    if kind == "gzip":
+        igzip: Any = importlib.import_module("isal.igzip")
+        file = path.open("wb")
+        packed = igzip.IGzipFile("", "wb", 2, file, mtime=0)  # no name and no time in its header
+        packed.myfileobj = file  # so that it closes the file
+        return cast(BinaryIO, packed)
+    return path.open("wb")
+
+
+def refuse_expansion(name: str, packed: int, unpacked: int) -> None:
+    if unpacked > max(FREE_EXPANSION, MAX_EXPANSION * packed):
+        message = f"this unpacks to over {FREE_EXPANSION >> 20} MB and over {MAX_EXPANSION} times its own size"
+        raise error(Code.LIMIT, message, Place(name), help="if that is as it should be, unpack it first")
+
+
+def _zstd() -> Any:
+    try:
+        from compression import zstd
+    except ImportError:  # before Python 3.14
+        from backports import zstd
+    return zstd
+
+
+class _Unpacking(io.RawIOBase):
+    def __init__(self, file: BinaryIO, kind: str, name: str) -> None:
+        self._file, self._kind, self._name, self._given = file, kind, name, 0
+        if kind == "gzip":
+            igzip: Any = importlib.import_module("isal.igzip")
+            self._stream: Any = igzip.IGzipFile(fileobj=file, mode="rb")
+            self._damage: Any = (igzip.BadGzipFile, igzip.isal_zlib.error)
+        else:
+            self._stream, self._damage = _zstd().open(file), (_zstd().ZstdError,)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            count: int = self._stream.readinto(buffer)
+        except (EOFError, *self._damage) as refusal:
+            problem = "is cut off" if isinstance(refusal, EOFError) else "is damaged"
+            at = Place(self._name, label=f"byte {self._file.tell():,}")
+            hint = "copy or download it again"
+            raise error(
+                Code.DATA, f"this {self._kind} archive {problem}", at, causes=[str(refusal)], help=hint
+            ) from None
+        self._given += count
+        refuse_expansion(self._name, self._file.tell(), self._given)
+        return count
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()

@@ -1,0 +1,82 @@
+"""Excel workbooks, made and read back by openpyxl."""
+
+from datetime import date, datetime, time
+
+import openpyxl
+import pytest
+
+import headrace as hr
+
+
+def workbook(path, **sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+
+
+def read(options="", file="a.xlsx", then=""):
+    run = hr.pipeline(f"input('{file}', options: {{{options}}}) {then} -> save('rows.parquet')").run(output="out")
+    return run.outputs["rows"].to_polars()
+
+
+def test_text_after_many_numbers_is_kept(folder):
+    workbook("a.xlsx", S=[["tag"], *([n] for n in range(1, 1200)), ["P-7A"]])
+    assert read()["tag"].to_list() == [*map(str, range(1, 1200)), "P-7A"]
+
+
+def test_rows_keep_their_true_numbers(folder):
+    workbook("a.xlsx", S=[[], [], ["tag"], ["P-1"]])
+    assert read("header_row: 3, row_attribute: 'row'").rows() == [("P-1", 4)]
+
+
+def test_values_are_exact_as_numbers_and_as_text(folder):
+    rows = [
+        ["n", "x", "mixed", "day", "moment", "yes"],
+        [1, 0.0000123456789, 0.0000123456789, date(2024, 2, 29), datetime(2024, 2, 29, 13, 5, 1), True],
+        [123456789012345, 2, time(7, 30), None, date(2024, 3, 1), False],
+    ]
+    workbook("a.xlsx", S=rows)
+    assert read().rows() == [
+        (1, 0.0000123456789, "0.0000123456789", date(2024, 2, 29), datetime(2024, 2, 29, 13, 5, 1), True),
+        (123456789012345, 2.0, "07:30:00", None, datetime(2024, 3, 1), False),
+    ]
+    assert read("all_text: true").rows() == [
+        ("1", "0.0000123456789", "0.0000123456789", "2024-02-29", "2024-02-29T13:05:01", "true"),
+        ("123456789012345", "2", "07:30:00", None, "2024-03-01", "false"),
+    ]
+
+
+def test_an_error_cell_is_reported_with_its_address(folder):
+    workbook("a.xlsx", Sheet=[["a", "b"], *[[1, 2]] * 5, [3, "#REF!"]])
+    with pytest.raises(hr.HeadraceError, match=r"Sheet!B7.*`#REF!`"):
+        read()
+    assert read("error_cells: 'text'")["b"][-1] == "#REF!"
+
+
+def test_a_bad_value_is_reported_with_its_address(folder):
+    workbook("a.xlsx", Pumps=[["Pump list"], [], [None, "tag", "flow"], [None, "P-1", 2], [], [None, "P-2", "high"]])
+    with pytest.raises(hr.HeadraceError, match=r"Pumps!C6.*'high' is not a number"):
+        read(then="-> select(float(flow))")
+
+
+def test_sheets_of_many_workbooks_line_up(folder):
+    workbook("a.xlsx", Pumps=[["tag", "flow"], ["P-1", 2]], Empty=[], Valves=[["size", "tag"], [6, "V-1"]])
+    workbook("b.xlsx", Pumps=[["tag", "flow"], ["P-2", "n/a"]])
+    (folder / "~$a.xlsx").write_text("lock")
+    options = "sheet: '*', file_attribute: 'file', sheet_attribute: 'sheet', sheet_number_attribute: 'n'"
+    assert read(options, "*.xlsx").rows() == [
+        ("P-1", "2", None, "a.xlsx", "Pumps", 1),
+        ("V-1", None, 6, "a.xlsx", "Valves", 3),
+        ("P-2", "n/a", None, "b.xlsx", "Pumps", 1),
+    ]
+
+
+def test_a_cut_off_workbook_is_an_error(folder):
+    workbook("a.xlsx", S=[["a"], [1]])
+    (folder / "a.xlsx").write_bytes((folder / "a.xlsx").read_bytes()[:-200])
+    with pytest.raises(hr.HeadraceError, match="cut off or damaged"):
+        read()
