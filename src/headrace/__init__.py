@@ -7,6 +7,7 @@ from headrace.version import VERSION as __version__  # noqa: N811
 
 if TYPE_CHECKING:
     from headrace.api import Pipeline, expr, load, pipeline, run
+    from headrace.api.sweep_results import Sweep
     from headrace.api.waypoints import waypoint
     from headrace.engine.record import Output, Run
     from headrace.plan.diagnostics import Diagnostic, HeadraceError
@@ -18,6 +19,7 @@ _HOMES = {
     "Output": "engine.record",
     "Pipeline": "api",
     "Run": "engine.record",
+    "Sweep": "api.sweep_results",
     "expr": "api",
     "load": "api",
     "pipeline": "api",
@@ -31,6 +33,7 @@ __all__ = [
     "Output",
     "Pipeline",
     "Run",
+    "Sweep",
     "__version__",
     "expr",
     "load",

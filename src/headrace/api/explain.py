@@ -1,11 +1,14 @@
 """What a checked pipeline will do, as data and as text."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from headrace.api.pipelines import Checked
+from headrace.api.pipelines import Checked, Pipeline
 from headrace.engine.phases import phases_of
+from headrace.plan.diagnostics import plural
 from headrace.plan.masking import masked
 from headrace.plan.printer import shorten, show_step
+from headrace.sweeps.design import Point
 
 
 def explanation(checked: Checked) -> dict[str, Any]:
@@ -33,8 +36,22 @@ def explanation(checked: Checked) -> dict[str, Any]:
     return masked(explained, checked.program.secrets)
 
 
+def sweep_explanation(pipeline: Pipeline, points: Sequence[Point]) -> dict[str, Any]:
+    """The first run's explanation, with how often the sweep does each step."""
+    every = [pipeline.checked(point.values) for point in points]
+    from headrace.engine.sharing import Sharing, Variant
+
+    sharing = Sharing([Variant.of(run.plan, point.seed(0)) for run, point in zip(every, points, strict=True)])
+    explained, how_often = explanation(every[0]), sharing.describe()
+    for step in explained["steps"]:
+        step["sweep"] = how_often[step["name"]]
+    return explained | {"runs": len(points)}
+
+
 def explanation_text(explained: dict[str, Any]) -> str:
     lines = [f"${name} = {value}" for name, value in explained["parameters"].items()]
+    if "runs" in explained:
+        lines.insert(0, f"The first of {plural(explained['runs'], 'run')}:")
     phases = {step["phase"] for step in explained["steps"]}
     phase = None
     for step in explained["steps"]:
@@ -44,6 +61,7 @@ def explanation_text(explained: dict[str, Any]) -> str:
         feeds = f", from {' and '.join(step['inputs'])}" if step["inputs"] else ""
         lines += ["", f"{step['name']}  ({step['kind']}{feeds})", f"  {shorten(step['step'], 200)}"]
         lines += [f"  {note}" for note in step["notes"]]
+        lines += [f"  sweep: {step['sweep']}"] if "sweep" in step else []
         if step["attributes"] is not None:
             lines.append("  gives {" + ", ".join(f"{name}=>{type}" for name, type in step["attributes"].items()) + "}")
     if explained["deferred"]:

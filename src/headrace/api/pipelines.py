@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -21,6 +21,7 @@ from headrace.plan.parameters import Parameters
 from headrace.plan.printer import show
 
 if TYPE_CHECKING:
+    from headrace.api.sweep_results import Sweep
     from headrace.engine.record import Run
 
 _MOST_RECHECKS = 3
@@ -47,11 +48,42 @@ class Pipeline:
         """Find every mistake that can be found without running. Gives the warnings."""
         return list(self.checked(params).plan.warnings)
 
-    def explain(self, params: Mapping[str, Any] | None = None) -> str:
-        """The inputs, steps, types, phases and outputs, as text."""
-        from headrace.api.explain import explanation, explanation_text
+    def explain(self, params: Mapping[str, Any] | None = None, *, sweep: Any = None, **design: Any) -> str:
+        """The inputs, steps, types, phases and outputs, as text. With the arguments of a `sweep`, what it shares."""
+        from headrace.api.explain import explanation, explanation_text, sweep_explanation
 
-        return explanation_text(explanation(self.checked(params)))
+        if sweep is None and not design:
+            return explanation_text(explanation(self.checked(params)))
+        from headrace.api.sweeps import points_of
+
+        fixed = self.given(params)
+        return explanation_text(sweep_explanation(fixed, points_of(fixed, sweep, **design)))
+
+    def sweep(
+        self,
+        grid: Mapping[str, Iterable[Any]] | None = None,
+        *,
+        paired: bool = False,
+        sets: Any = None,
+        repeats: int = 1,
+        params: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> "Sweep":
+        """Run once for each combination of the values in `grid`, or with `paired`, for their first, second and so on.
+
+        `sets` is a table with a column for each parameter: a file, a frame or a list of dicts. Each run is done
+        `repeats` times, under different seeds. A run that fails gives a warning, and is in the result's `failures`.
+        It takes the options of `run`, and `workers`, `executor`, `fresh`, `tables` and `on_run`: see `docs/sweeps.md`.
+        """
+        from headrace.api.sweeps import points_of, sweep
+
+        fixed = self.given(params)
+        return sweep(fixed, points_of(fixed, grid, paired=paired, sets=sets, repeats=repeats), **options)
+
+    def given(self, params: Mapping[str, Any] | None) -> "Pipeline":
+        """This pipeline, with values for more of its parameters."""
+        request = self.request._replace(parameters={**self.request.parameters, **(params or {})})
+        return type(self)(request, self.settings, self.dialect)
 
     def run(
         self,

@@ -47,6 +47,10 @@ def assignment(text: str) -> tuple[str, str]:
     return name.strip(), value
 
 
+def is_sweep(arguments: argparse.Namespace) -> bool:
+    return bool(arguments.sweep or arguments.sweep_files or arguments.sweep_table) or arguments.repeats is not None
+
+
 def count(text: str) -> int:
     if not (text.isascii() and text.isdigit()):
         raise argparse.ArgumentTypeError(f"expected a whole number, not `{text}`")
@@ -79,8 +83,19 @@ LOADING = (
     option("--detect-types", action="store_true", help="read CSV columns of numbers as Floating"),
     option("--no-translate", action="store_true", help="run Python functions as written, row by row"),
 )
+_EACH: dict[str, Any] = {"type": assignment, "action": "append", "default": []}
+SWEEPING = (
+    option("--sweep", "--vary-parameter", **_EACH, metavar="NAME=V1,V2", help="run once for each value"),
+    option("--sweep-files", "--vary-input", **_EACH, metavar="NAME=GLOB", help="run once for each file's path"),
+    option("--sweep-table", type=Path, metavar="FILE", help="run once for each row of a table of parameters"),
+    option("--paired", action="store_true", help="take the swept lists side by side, not in every combination"),
+    option("--repeats", type=count, metavar="N", help="do each run N times, under different seeds"),
+)
 RUNNING = (
     *LOADING,
+    *SWEEPING,
+    option("--workers", type=count, metavar="N", help="share a sweep's runs among N processes"),
+    option("--fresh", action="store_true", help="reuse none of a sweep's finished runs"),
     option("-o", "--output", type=Path, metavar="DIR", help="put the results directly in this folder"),
     option("--limit", type=count, metavar="N", help="read at most N rows of each input"),
     option("--dry-run", action="store_true", help="run, but keep nothing"),

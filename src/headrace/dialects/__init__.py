@@ -12,12 +12,7 @@ from headrace.plan import syntax as s
 from headrace.plan.declarations import modules_of
 from headrace.plan.diagnostics import Code, Diagnostic, did_you_mean, error, listing
 from headrace.plan.environment import Library
-
-
-class Written(NamedTuple):
-    """A parameter's value as it is typed after `-p NAME=`. In the native language, that is an expression."""
-
-    text: str
+from headrace.plan.parameters import Written as Written
 
 
 class Request(NamedTuple):

@@ -1,6 +1,7 @@
 """The record of a run, as Python sees it and as it is stored."""
 
 import json
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -75,6 +76,16 @@ class Run:
 
 def records_folder(folder: Path) -> Path:
     return folder / STATE_FOLDER / "runs"
+
+
+def latest_record(folder: Path) -> dict[str, Any] | None:
+    """The record of the last run in an output folder, whatever became of it. None if there is none that can be read."""
+    try:
+        name = max(name for name in os.listdir(records_folder(folder)) if name.endswith(".json"))
+        record: dict[str, Any] = json.loads((records_folder(folder) / name).read_text(encoding="utf-8"))
+    except (OSError, ValueError):
+        return None
+    return record if record["version"] <= RECORD_VERSION else None
 
 
 def checksum(path: Path, inspect: Callable[[bytearray], None] = lambda _: None) -> str:

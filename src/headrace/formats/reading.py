@@ -20,11 +20,14 @@ _PARSERS = {
 def read_output(path: Path, format: str, options: Mapping[str, Any], columns: Mapping[str, str]) -> pl.DataFrame:
     """The rows of a file that a run wrote. `columns` gives the types that a text format does not keep."""
     table = open_table(path.name, path.parent, {"format": format, **options})
-    cells = []
-    for n, name in enumerate(table.type.fields):
-        cell, type = pl.col(str(n)), columns.get(name, "") if table.untyped else ""
-        if type.startswith("Nullable("):
-            cell, type = pl.when(cell != "").then(cell), type.removeprefix("Nullable(")
-        parse = _PARSERS.get(type.partition("(")[0].rstrip(")"))
-        cells.append((parse(cell) if parse else cell).alias(name))
+    types = columns if table.untyped else {}
+    cells = [typed_cell(pl.col(str(n)), types.get(name, "")).alias(name) for n, name in enumerate(table.type.fields)]
     return table.scan(None).select(cells).collect()
+
+
+def typed_cell(cell: pl.Expr, type: str) -> pl.Expr:
+    """Text that a run wrote, as the type that its record names."""
+    if type.startswith("Nullable("):
+        cell, type = pl.when(cell != "").then(cell), type.removeprefix("Nullable(")
+    parse = _PARSERS.get(type.partition("(")[0].rstrip(")"))
+    return parse(cell) if parse else cell

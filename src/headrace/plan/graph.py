@@ -31,6 +31,10 @@ class Node(NamedTuple):
     def volatile(self) -> bool:
         return _is_volatile(vars(self.step))
 
+    def computes(self) -> str:
+        """Text that is equal for steps that do the same to their inputs."""
+        return repr(_comparable(_public(self.step)))
+
     def type_of(self, port: str | None) -> Struct | None:
         return self.step.output if port is None else self.step.side_outputs.get(port)
 

@@ -1,9 +1,16 @@
 """Expanding `$parameters`. Each stands for an expression, checked where it is used."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from headrace.plan import syntax as s
 from headrace.plan.diagnostics import Code, did_you_mean, error
+
+
+class Written(NamedTuple):
+    """A parameter's value as it is typed after `-p NAME=`. In the native language, that is an expression."""
+
+    text: str
 
 
 class Parameters:

@@ -4,7 +4,7 @@ import os
 import sys
 from argparse import Namespace
 
-from headrace.cli.declare import LOADING, PARAMETERS, RUNNING, TARGET, command, option
+from headrace.cli.declare import LOADING, PARAMETERS, RUNNING, SWEEPING, TARGET, command, is_sweep, option
 from headrace.cli.printing import print_diagnostics, print_json
 
 
@@ -12,12 +12,21 @@ from headrace.cli.printing import print_diagnostics, print_json
 def run(arguments: Namespace) -> int | None:
     """Check a pipeline and run it, or run a Python script."""
     from headrace.api.scripts import is_script
-    from headrace.cli.running import pipeline_of, run_pipeline
     from headrace.cli.scripts import run_script_command
 
     if is_script(arguments.target):
         return run_script_command(arguments)
-    run_pipeline(pipeline_of(arguments), arguments)
+    return _run(arguments)
+
+
+def _run(arguments: Namespace, is_text: bool = False) -> int | None:
+    from headrace.cli.running import pipeline_of, run_pipeline
+
+    if is_sweep(arguments):
+        from headrace.cli.sweeping import run_sweep
+
+        return run_sweep(pipeline_of(arguments, is_text), arguments)
+    run_pipeline(pipeline_of(arguments, is_text), arguments)
     return None
 
 
@@ -27,16 +36,25 @@ def model_run(arguments: Namespace) -> int | None:
     return run(arguments)
 
 
+@command("model batch", option("target", metavar="MODEL", help="the id of a model"), *RUNNING)
+def model_batch(arguments: Namespace) -> int | None:
+    """Run one of the project's models for many values of its parameters."""
+    if not is_sweep(arguments):
+        print(
+            "headrace: `model batch` needs `--sweep`, `--sweep-files`, `--sweep-table` or `--repeats`", file=sys.stderr
+        )
+        return 2
+    return _run(arguments)
+
+
 @command(
     "pipeline evaluate|pipeline eval",
     option("target", metavar="PIPELINE", help="a pipeline's text, or its file"),
     *RUNNING,
 )
-def pipeline_evaluate(arguments: Namespace) -> None:
+def pipeline_evaluate(arguments: Namespace) -> int | None:
     """Run a pipeline given as text."""
-    from headrace.cli.running import pipeline_of, run_pipeline
-
-    run_pipeline(pipeline_of(arguments, is_text=not os.path.isfile(arguments.target)), arguments)
+    return _run(arguments, is_text=not os.path.isfile(arguments.target))
 
 
 @command("check", *TARGET, *LOADING)
@@ -57,13 +75,19 @@ def check(arguments: Namespace) -> None:
     print(*left, f"no mistakes in {plural(len(plan.nodes), 'step')}", sep="\n", file=sys.stderr)
 
 
-@command("explain", *TARGET, *LOADING)
+@command("explain", *TARGET, *LOADING, *SWEEPING)
 def explain(arguments: Namespace) -> None:
     """Show a pipeline's inputs, steps, types and outputs."""
-    from headrace.api.explain import explanation, explanation_text
+    from headrace.api.explain import explanation, explanation_text, sweep_explanation
     from headrace.cli.running import pipeline_of
 
-    explained = explanation(pipeline_of(arguments).checked())
+    pipeline = pipeline_of(arguments)
+    if is_sweep(arguments):
+        from headrace.cli.sweeping import points_asked_for
+
+        explained = sweep_explanation(pipeline, points_asked_for(pipeline, arguments))
+    else:
+        explained = explanation(pipeline.checked())
     if arguments.json:
         print_json(explained)
     else:

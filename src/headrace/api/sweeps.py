@@ -1,0 +1,177 @@
+"""Running a pipeline for many values of its parameters."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Executor, as_completed
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from headrace.api.batches import Batch, Listener, Outcome, frame_checksums, run_batch
+from headrace.api.pipelines import Checked, Pipeline
+from headrace.api.scripts import current_script
+from headrace.api.sweep_results import Sweep, SweepRun, stored_seed
+from headrace.engine.options import Progress, RunOptions
+from headrace.plan.diagnostics import Code, Diagnostic, HeadraceError, error, warning
+from headrace.sweeps.design import Point, design, digest, from_cell, label
+
+_MOST_IN_A_BATCH = 1024  # their plans are all in memory at once
+
+
+def points_of(
+    pipeline: Pipeline,
+    grid: Mapping[str, Iterable[Any]] | None = None,
+    *,
+    paired: bool = False,
+    sets: Any = None,
+    repeats: int = 1,
+) -> list[Point]:
+    rows = None if sets is None else _parameter_sets(sets)
+    return design(grid or {}, paired=paired, sets=rows, repeats=repeats, fixed=pipeline.request.parameters)
+
+
+def sweep(
+    pipeline: Pipeline,
+    points: Sequence[Point],
+    *,
+    output: str | os.PathLike[str] | None = None,
+    seed: int | None = None,
+    limit: int | None = None,
+    dry_run: bool = False,
+    max_rejected: int | None = None,
+    allow_deletions: bool = False,
+    fresh: bool = False,
+    tables: bool = True,
+    workers: int = 1,
+    executor: Executor | None = None,
+    on_run: Callable[[SweepRun], None] | None = None,
+    on_note: Callable[[str], None] | None = None,
+    on_warning: Callable[[Diagnostic], None] | None = None,
+    on_progress: Callable[[Progress], None] | None = None,
+) -> Sweep:
+    """See `Pipeline.sweep`. With an `executor`, the runs go to it as at least `workers` calls of `run_batch`."""
+    if workers < 1:
+        raise error(Code.ARGUMENT, "a sweep needs at least one worker")
+    program, script = _first_sound(pipeline, points).program, current_script()
+    seed = script.seed if seed is None else seed
+    if output is None:
+        output = (script.output or program.output) / f"sweep-{_identity(pipeline, points, seed, limit)}"
+    folder = Path(output).absolute()
+    if seed is None:
+        seed = None if fresh else stored_seed(folder)
+        seed = int.from_bytes(os.urandom(4)) >> 1 if seed is None else seed
+    announce = on_warning or (lambda diagnostic: warnings.warn(str(diagnostic), stacklevel=2))
+    result = Sweep.begin(folder, program.name, seed, points)
+    places, said = {point.folder: n for n, point in enumerate(points)}, set[Diagnostic]()
+
+    def heard(outcome: Outcome) -> None:
+        run = result.runs[places[outcome.point.folder]] = SweepRun.of(outcome, folder, result.seed)
+        for diagnostic in outcome.warnings:
+            if diagnostic not in said:
+                said.add(diagnostic)
+                announce(diagnostic._replace(causes=(*diagnostic.causes, f"first met in the run {run.label}")))
+        if on_run:
+            on_run(run)
+        elif run.errors:
+            announce(warning(Code.DATA, f"the run {run.label} failed", causes=[item.message for item in run.errors]))
+
+    options = RunOptions(folder, name=program.name, seed=seed, limit=limit, dry_run=dry_run, max_rejected=max_rejected)
+    options = options._replace(allow_deletions=allow_deletions, secrets=program.secrets)
+    size = min(_MOST_IN_A_BATCH, -(-len(points) // workers))
+    batches = [Batch(pipeline, points[n : n + size], options, fresh, Path.cwd()) for n in range(0, len(points), size)]
+    with ExitStack() as stack:
+        if not dry_run:
+            result.store()
+            stack.callback(result.store)
+        if executor is None and workers > 1:
+            executor = _processes(workers, stack)
+        if executor is None:
+            for batch in batches:
+                run_batch(batch, Listener(heard, on_note or (lambda text: None), on_progress))
+        else:
+            _hand_out(batches, executor, heard)
+        if tables and not dry_run:
+            result.write_tables(announce)
+    script.runs += [run.run for run in result.runs if run.run]
+    return result
+
+
+def _hand_out(batches: Sequence[Batch], executor: Executor, heard: Callable[[Outcome], None]) -> None:
+    futures = {executor.submit(run_batch, batch): batch for batch in batches}
+    try:
+        for future in as_completed(futures):
+            try:
+                outcomes = future.result()
+            except Exception as failure:
+                lost = error(Code.INTERNAL, "its worker failed", causes=[str(failure).partition("\n")[0]]).diagnostics
+                outcomes = [Outcome(point, "failed", errors=lost) for point in futures[future].points]
+            for outcome in outcomes:
+                heard(outcome)
+    finally:
+        for future in futures:
+            future.cancel()
+
+
+def _processes(workers: int, stack: ExitStack) -> Executor:
+    """Worker processes that share the cores, and do not import the caller's script."""
+    import loky
+
+    threads = int(os.environ.get("POLARS_MAX_THREADS") or loky.cpu_count())
+    pool: Any = loky.ProcessPoolExecutor(workers, env={"POLARS_MAX_THREADS": str(max(1, threads // workers))})
+    stack.push(lambda failed, *_: pool.shutdown(kill_workers=failed is not None))
+    executor: Executor = pool
+    return executor
+
+
+def _first_sound(pipeline: Pipeline, points: Sequence[Point]) -> Checked:
+    """The first run that passes its check. If none does, the mistake is the pipeline's, and no run starts."""
+    mistakes = []
+    for point in points[:_MOST_IN_A_BATCH]:
+        try:
+            return pipeline.checked(point.values)
+        except HeadraceError as mistake:
+            mistakes.append(mistake)
+    raise mistakes[0]
+
+
+def _identity(pipeline: Pipeline, points: Sequence[Point], *options: object) -> str:
+    """A name that is the same for the same sweep, so that it resumes, and that no other sweep writes over."""
+    request, settings, frames = pipeline.request, pipeline.settings, frame_checksums(pipeline)
+    if settings.functions or len(frames) < len(settings.inputs):
+        return os.urandom(4).hex()
+    fixed = sorted((name, label(value)) for name, value in request.parameters.items())
+    swept = sorted({name for point in points for name in point.values})
+    return digest(request._replace(parameters={}), fixed, swept, frames, settings.default_format, options)[:8]
+
+
+def _parameter_sets(sets: Any) -> list[dict[str, Any]]:
+    """The rows of a file, a frame or a list of dicts. An empty cell leaves its parameter at its default."""
+    if isinstance(sets, list | tuple) and all(isinstance(row, Mapping) for row in sets):
+        return [dict(row) for row in sets]
+    import polars as pl
+
+    from headrace.formats.locations import open_table
+    from headrace.formats.tables import ORDINAL, memory_table
+
+    is_file = isinstance(sets, str | os.PathLike)
+    table = open_table(os.fspath(sets), Path(), {}) if is_file else memory_table("sets", sets)
+    try:
+        cells = table.scan(None).drop(ORDINAL).collect()
+    except pl.exceptions.PolarsError as failure:
+        if not table.recover(failure):
+            raise error(Code.INPUT, f"`{table.name}` cannot be read", causes=[str(failure)]) from None
+        cells = table.scan(None).drop(ORDINAL).collect()
+    columns = {
+        name.strip(): _typed(column.to_list()) if table.untyped else column.to_list()
+        for name, column in zip(table.type.fields, cells, strict=True)
+    }
+    rows = zip(*columns.values(), strict=True)
+    return [{name: cell for name, cell in zip(columns, row, strict=True) if cell is not None} for row in rows]
+
+
+def _typed(cells: list[str | None]) -> list[Any]:
+    """A column of text as numbers or booleans if every cell is one, and else as it is."""
+    texts = [cell or None for cell in cells]
+    values = [text and from_cell(text) for text in texts]
+    return texts if any(isinstance(value, str) for value in values) else values

@@ -1,0 +1,219 @@
+"""Running several runs together: first the work that they share, then each run's own, which it commits alone."""
+
+import contextlib
+import itertools
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from headrace.engine.execution import Execution
+from headrace.engine.failures import TryAgain, explained
+from headrace.engine.fusion import lower_together
+from headrace.engine.options import RunOptions
+from headrace.engine.record import Run
+from headrace.engine.sharing import Division, Family, Sharing, Variant
+from headrace.frames.context import Context, PartContext
+from headrace.frames.rows import Rows
+from headrace.plan.declarations import Step
+from headrace.plan.graph import Node, Stream, TypedPlan
+
+_SMALL_BYTES = 8 << 20  # a stored stream below this is kept in memory
+
+
+class Task(NamedTuple):
+    variant: Variant
+    options: RunOptions
+    notes: Callable[[Mapping[str, Any]], Mapping[str, Any]]  # from its finished record, more to keep in that record
+
+
+def execute_together(
+    tasks: Sequence[Task], options: RunOptions, checksums: dict[Path, str], say: Callable[[str], None]
+) -> Iterator[Run | Exception]:
+    """Each task's run, or what stopped it. `options` are for the shared work, and `checksums` are those known."""
+    shared = _shared_work([task.variant for task in tasks], options, checksums, say)
+    try:
+        for task, division in zip(tasks, shared.sharing.divisions, strict=True):
+            try:
+                yield _own_work(task, division, shared)
+            except Exception as failure:
+                yield failure
+    finally:
+        shared.close()
+
+
+def _own_work(task: Task, division: Division, shared: "_SharedWork") -> Run:
+    while True:
+        with contextlib.suppress(TryAgain):
+            return _OwnWork(task, division, shared).run()
+
+
+def _shared_work(
+    variants: Sequence[Variant], options: RunOptions, checksums: dict[Path, str], say: Callable[[str], None]
+) -> "_SharedWork":
+    """Do as much together as can be. After a failure do less, so that it reaches only the runs that it belongs to."""
+    fuse, apart = True, set[str]()
+    while True:
+        work = _SharedWork(Sharing(variants, fuse=fuse, apart=apart), options, checksums)
+        try:
+            work.start()
+            return work
+        except BaseException as failure:
+            cause = explained(failure, [reading.table for reading in work.compiler.readings], options.output)
+            work.close()
+            if not isinstance(cause, Exception):
+                raise
+            if isinstance(cause, _HasEffects):
+                apart.add(cause.args[0])
+            elif isinstance(cause, TryAgain):
+                continue
+            elif work.sharing.families:
+                say("the shared aggregation failed, so each run aggregates by itself")
+                fuse = False
+            else:
+                say("the shared work failed, so each run works by itself")
+                apart.update(node.name for node in work.sharing.nodes.values())
+
+
+class _HasEffects(Exception):
+    """The step of this name writes something, which each run must do for itself."""
+
+
+class _Lent:
+    """The engine's services, as a step that serves several runs sees them."""
+
+    def __init__(self, services: Any, step: str, context: Context) -> None:
+        self._services, self.step, self.context = services, step, context
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("stage", "remove", "writing", "transaction", "output_folder", "loads", "plan"):
+            raise _HasEffects(self.step)
+        return getattr(self._services, name)
+
+
+class _Standin(Step):
+    """A step that is lowered by a given function, in place of `original` if there is one."""
+
+    def __init__(self, lower: Callable[..., Any], original: Step | None = None) -> None:
+        self._lower = lower
+        if original is not None:
+            self.output, self.side_outputs, self.kind = original.output, original.side_outputs, original.kind
+            self.keeps_count, self.waits_for = original.keeps_count, original.waits_for
+
+    def lower(self, run: Any, *inputs: Any) -> Any:
+        return self._lower(run, *inputs)
+
+
+class _SharedWork(Execution):
+    """Runs the shared steps, and stores the streams that the runs go on from."""
+
+    def __init__(self, sharing: Sharing, options: RunOptions, checksums: dict[Path, str]) -> None:
+        self.sharing = sharing
+        self.parts: dict[str, Context] = {}
+        self.streams: dict[Stream, tuple[Rows, Callable[[], pl.LazyFrame]]] = {}
+        self.refuted: set[Path] = set()
+        handed, wanted = set[str](), dict[Stream, None]()
+        for (plan, _, keys), division in zip(sharing.variants, sharing.divisions, strict=True):
+            handed.update(keys[name] for name in division.handed)
+            for stream in (stream for name in sorted(division.own) for _, stream in plan.nodes[name].inputs):
+                if stream.step in division.handed and keys[stream.step] not in sharing.members:
+                    wanted[stream._replace(step=keys[stream.step])] = None
+        needed = sharing.behind(handed)
+        nodes = {key: self._lent(key, node) for key, node in sharing.nodes.items() if key in needed}
+        sinks = [(stream, self._storing(stream)) for stream in wanted]
+        sinks += [(family.base, self._fusing(family)) for family in sharing.families if handed & family.members.keys()]
+        for n, (stream, lower) in enumerate(sinks):
+            nodes[str(n)] = Node(str(n), _Standin(lower), (("in", stream),), nodes[stream.step].written)
+        super().__init__(TypedPlan(nodes), options._replace(on_warning=None, max_rejected=None), set())
+        self.compiler.identified = any(variant.plan.volatile for variant in sharing.variants)
+        self.checksums = checksums
+
+    def start(self) -> None:
+        if self.plan.nodes:
+            self._in_worker(self._work)
+
+    def close(self) -> None:
+        self.streams.clear()
+        self.context.close()
+        self.transaction.close()
+
+    def _lent(self, key: str, node: Node) -> Node:
+        def lower(run: Any, *inputs: Any) -> Any:
+            self.parts[key] = PartContext(self.context, self.sharing.seeds[key])
+            return node.step.lower(_Lent(run, node.name, self.parts[key]), *inputs)
+
+        return node._replace(name=key, step=_Standin(lower, node.step))
+
+    def _storing(self, stream: Stream) -> Callable[[Any, Rows], None]:
+        return lambda run, rows: self.streams.update({stream: (rows, self._spill(rows.frame))})
+
+    def _fusing(self, family: Family) -> Callable[[Any, Rows], None]:
+        return lambda run, rows: lower_together(self.context, rows, list(family.members.values()), self._spill)
+
+    def _spill(self, frame: pl.LazyFrame) -> Callable[[], pl.LazyFrame]:
+        path = self.compiler.scratch(".arrow")
+        self.compiler.sink(frame.sink_ipc(path, lazy=True))
+
+        @cache
+        def load() -> pl.LazyFrame:
+            stored = pl.scan_ipc(path, glob=False)
+            return stored.collect().lazy() if os.path.getsize(path) < _SMALL_BYTES else stored
+
+        return load
+
+
+class _OwnWork(Execution):
+    """One run, from the rows that it is handed. Its record tells of the whole plan, as if it had run alone."""
+
+    def __init__(self, task: Task, division: Division, shared: _SharedWork) -> None:
+        self.task, self.shared, self.division = task, shared, division
+        whole, _, keys = task.variant
+        nodes = {
+            name: node if name in division.own else self._handed(node)
+            for name, node in whole.nodes.items()
+            if name in division.own or name in division.handed
+        }
+        super().__init__(whole._replace(nodes=nodes), task.options, shared.refuted)
+        self.plan, self.checksums = whole, shared.checksums
+        self.context.follow(shared.context)
+        self.compiler.plan, self.compiler.identified = whole, whole.volatile
+        self.behind = shared.sharing.behind(keys[name] for name in division.handed)
+        names = {key: name for name, key in keys.items() if key in self.behind and name not in division.own}
+        self.compiler.readings += [r._replace(step=names[r.step]) for r in shared.compiler.readings if r.step in names]
+        self.compiler.skippings += [
+            s._replace(step=names[s.step]) for s in shared.compiler.skippings if s.step in names
+        ]
+        self.members = [
+            shared.sharing.members[keys[n]] for n in sorted(division.handed) if keys[n] in shared.sharing.members
+        ]
+        said = [context.warnings for context in (shared.context, *(shared.parts[key] for key in names))]
+        for warning in itertools.chain(*said, *(member.warnings for member in self.members)):
+            self.context.warn(warning)
+
+    def _handed(self, node: Node) -> Node:
+        key = self.task.variant.keys[node.name]
+
+        def lower(run: Any) -> Any:
+            if member := self.shared.sharing.members.get(key):
+                return member.finish(run)
+            stored = ((port, self.shared.streams.get(Stream(key, port))) for port in (None, *node.step.side_outputs))
+            return {port: found[0]._replace(frame=found[1]()) for port, found in stored if found}
+
+        return node._replace(step=_Standin(lower), inputs=())
+
+    def _record(self, status: str, errors: list[Any]) -> dict[str, Any]:
+        record = super()._record(status, errors)
+        keys = self.task.variant.keys
+        counts = {name: self.shared.compiler.rows_out(key) for name, key in keys.items() if key in self.behind}
+        for member in self.members:
+            for node in reversed(member.chain[:-1]):  # rows are counted only after a fused chain's last filter
+                counts[node.name] = member.parts.rows_of(member)
+                if not node.step.keeps_count:
+                    break
+        for step in record["steps"]:
+            step["rows"] = counts.get(step["name"]) if step["rows"] is None else step["rows"]
+            step["shared"] = step["name"] not in self.division.own
+        return {**record, **self.task.notes(record)}

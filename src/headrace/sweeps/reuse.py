@@ -1,0 +1,58 @@
+"""Whether a finished run still stands for the run that is asked for."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from headrace.files import shown
+
+Checksum = Callable[[str], str | None]  # of a file as it is now; None if it is gone
+
+
+class Basis(NamedTuple):
+    """All that a run's results follow from. It is kept in the run's record."""
+
+    plan: str  # a hash
+    parameters: dict[str, str]
+    seed: int
+    options: dict[str, Any]
+    versions: dict[str, str]
+    files: dict[str, str | None]  # checksums of the definitions, code and inputs
+    frames: dict[str, str]  # the same of the inputs that were passed from Python
+    unverifiable: list[str]  # what it used that has no checksum
+
+
+def why_redo(record: Mapping[str, Any], folder: Path, now: Basis, checksum: Checksum) -> str | None:
+    """Why the run of this record, in this folder, must be done again. None if it need not."""
+    if record["status"] != "succeeded":
+        return "it failed last time" if record["status"] == "failed" else "it was interrupted"
+    if record.get("basis", {}).keys() != set(Basis._fields):
+        return "the run in its folder was not made by a sweep"
+    then = Basis(**record["basis"])
+    if name := _first_difference(then.parameters, now.parameters):
+        return f"the parameter `{name}` changed"
+    if then.seed != now.seed:
+        return "the seed changed"
+    if name := _first_difference(then.options, now.options):
+        return f"`{name}` changed"
+    if name := _first_difference(then.versions, now.versions):
+        return f"the version of {name} changed"
+    for name, before in then.files.items():
+        if checksum(name) != before:
+            return f"{'the code in ' if name.endswith('.py') else ''}`{shown(Path(name))}` changed"
+    if new := sorted(now.files.keys() - then.files.keys()):
+        return f"it now reads `{shown(Path(new[0]))}`"
+    if name := _first_difference(then.frames, now.frames):
+        return f"the input `{name}` changed"
+    if then.plan != now.plan:
+        return "the plan changed"
+    if unknown := [*then.unverifiable, *now.unverifiable]:
+        return f"there is no way to tell whether {unknown[0]} changed"
+    for output in record["outputs"]:
+        if checksum(str(folder / output["path"])) != output["checksum"]:
+            return f"its output `{output['path']}` was changed or removed"
+    return None
+
+
+def _first_difference(then: Mapping[str, Any], now: Mapping[str, Any]) -> str | None:
+    return next((name for name in {**then, **now} if then.get(name) != now.get(name)), None)

@@ -1,0 +1,252 @@
+"""Sweeps: their runs, shared work, results and reuse. What a run gives alone is the reference for what it gives in one."""
+
+import json
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+import headrace as hr
+from headrace.sweeps.design import design, split_values
+
+TOTALS = (
+    "input('sites.csv') -> filter(int(n) > $floor) -> group({kind, sum(int(n)) as total}, by: kind) -> save('totals')"
+)
+
+
+@pytest.fixture
+def sites(folder):
+    draw = random.Random(1)
+    rows = [
+        f"{draw.choice('abcde')},{draw.randrange(10)},{draw.choice(['', 'NaN', *['1.5', '-2', '7.25'] * 9])}"
+        for _ in range(300)
+    ]
+    (folder / "sites.csv").write_text("\n".join(["kind,n,x", *rows, ""]))
+    (folder / "rates.csv").write_text("key,rate\na,1\nb,2\nc,3\n")
+    (folder / "pipeline.txt").write_text(TOTALS)
+    return folder
+
+
+def reasons(sweep):
+    return [run.reason or ("reused" if run.reused else "new") for run in sweep.runs]
+
+
+CHAINS = [
+    ("filter(int(n) > $a) -> select({kind, y: int(n) * $b}) -> group({kind, sum(y), mean(y), count(*)}, by: kind)", "fused"),
+    ("select({kind, y: float(x) * $b, n}) -> filter(int(n) != $a) -> filter(kind != 'e') -> filter(int(n) < 12 - $b) -> group({kind, min(y), max(y), count(y), max(n)}, by: kind)", "fused"),
+    ("filter(int(n) > $a) -> group({kind, median(int(n) * $b), to_list(n), stddev(int(n))}, by: kind)", "fused"),
+    ("filter(int(n) > $a * $b) -> group({count(*), sum(int(n))})", "fused"),
+    ("filter(float(x) > $a) -> group({*, sum(if(kind = 'a', int(n) * $b, int(n)))}, by: {big: int(n) > $b})", "fused"),
+    ("filter(int(n) > $a) -> select({kind, r: random_uniform(0, $b)}) -> group({kind, max(r)}, by: kind) -> select({*, s: random_norm(0, 1)})", "fused"),
+    ("select({kind, l: map([1, $b], i -> i * int(n) + $a)}) -> group({kind, sum(sum(l))}, by: kind)", "fused"),
+    ("filter(int(n) > $a) as kept -> group({kind, sum(int(n) * $b)}, by: kind) -> save('sums') kept -> save('kept')", "fused"),
+    ("filter(int(n) > $a) -> group({kind, n, c: count(*)}, by: {kind, n}) -> group({kind, sum(c * $b)}, by: kind)", "fused"),
+    ("filter(int(n) > $a) -> sort([n, kind, x]) -> select({*, r: random_uniform(0, $b)})", "shared: done 3 times"),
+    ("join(on: kind = r.key and int(n) > $a) as j -> select({kind, y: int(r.rate) * $b}) input('rates.csv', name: 'r') -> j.rhs", "shared: done once"),
+    ("join(on: true) as j -> filter(int(n) > $a) -> select({y: lookup(t, kind), b: $b}) input('rates.csv') -> group({t: to_lookup_table(key, rate)}) -> j.rhs", "shared: done once"),
+]  # fmt: skip
+
+
+@pytest.mark.filterwarnings("ignore:.*matched none")
+@pytest.mark.parametrize(("chain", "explained"), CHAINS)
+def test_a_run_in_a_sweep_gives_what_it_gives_alone(sites, chain, explained):
+    pipeline, grid, notes = (
+        hr.pipeline(f"input('sites.csv') -> {chain}", format="parquet"),
+        {"a": [0, 6, 99], "b": [1, 3]},
+        [],
+    )
+    assert explained in pipeline.explain(sweep=grid)
+    sweep = pipeline.sweep(grid, repeats=1 + ("random" in chain), output="out", on_note=notes.append)
+    assert not notes
+    assert not sweep.failures
+    for run in sweep.runs:
+        alone = pipeline.run(run.parameters, seed=run.seed, output="alone")
+        assert run.outputs.keys() == alone.outputs.keys()
+        for name, output in alone.outputs.items():
+            assert_frame_equal(run.outputs[name].to_polars(), output.to_polars())
+        ours, theirs = run.run.record, alone.record
+        assert [ours[key] for key in ("plan", "parameters")] == [theirs[key] for key in ("plan", "parameters")]
+        assert sorted(map(str, ours["inputs"])) == sorted(map(str, theirs["inputs"]))
+        assert all(a["rows"] in (None, b["rows"]) for a, b in zip(ours["steps"], theirs["steps"], strict=True))
+        assert [w["message"] for w in run.run.warnings] == [w["message"] for w in alone.warnings]
+
+
+def test_results_are_one_table_that_can_feed_the_next_sweep(sites):
+    sweep = hr.load("pipeline.txt").sweep({"floor": [2, 7.5]}, output="out")
+    rows = pl.read_csv("sites.csv")
+    expected = pl.concat(
+        rows.filter(pl.col("n") > floor).group_by("kind", maintain_order=True).agg(total=pl.col("n").sum()).select(pl.lit(floor).alias("floor"), "kind", "total")
+        for floor in (2.0, 7.5)
+    )  # fmt: skip
+    assert_frame_equal(sweep.to_polars(), expected)
+    assert_frame_equal(pl.read_csv(sweep.tables["totals"]), expected)
+    assert_frame_equal(hr.Sweep.open("out").to_polars("totals"), expected)
+    second = hr.pipeline("input($file) -> group({total: sum(int(total))})").sweep({"file": sweep.paths()})
+    assert (
+        second.to_polars()["total"].to_list()
+        == expected.group_by("floor", maintain_order=True).sum()["total"].to_list()
+    )
+
+
+def test_the_shared_input_is_read_once(folder):
+    batches = []
+    frame = pl.LazyFrame({"n": range(10)}).map_batches(lambda batch: batches.append(1) or batch)
+    sweep = hr.pipeline("input('t') -> group({total: sum(n * $k)})", inputs={"t": frame}).sweep(
+        {"k": range(70)}, output="out"
+    )
+    assert sweep.to_polars()["total"].to_list() == [45 * k for k in range(70)]
+    assert len(batches) == 1
+
+
+def test_a_value_that_only_another_run_would_compute_fails_no_run(folder):
+    (folder / "t.csv").write_text("kind,v\nint,1\nfloat,1.5\nint,2\n")
+    text = "input('t.csv') -> filter(kind = $kind) -> group({total: sum(int(v))})"
+    with pytest.warns(UserWarning, match="the run kind='float' failed"):
+        sweep = hr.pipeline(text).sweep({"kind": ["float", "int"]}, output="out")
+    assert sweep.to_polars().rows() == [("int", 3)]
+    (failed,) = sweep.failures
+    assert (failed.parameters, failed.errors[0].place.line) == ({"kind": "float"}, 3)
+    assert hr.Run.open(failed.folder).status == "failed"
+
+
+def test_a_mistake_in_every_run_is_raised_once_and_nothing_is_written(sites):
+    with pytest.raises(hr.HeadraceError, match="no parameter `flor`"):
+        hr.load("pipeline.txt").sweep({"flor": [1, 2]}, params={"floor": 1}, output="out")
+    assert not (sites / "out").exists()
+
+
+def test_a_run_is_reused_only_while_nothing_changes(sites):
+    def again(**options):
+        return reasons(hr.load("pipeline.txt").sweep({"floor": [1, 2]}, output="out", **options))
+
+    assert again() == ["new", "new"]
+    assert again() == ["reused", "reused"]
+    (sites / "out/floor=2/totals.csv").write_text("kind,total\n")
+    assert again() == ["reused", "its output `totals.csv` was changed or removed"]
+    (sites / "sites.csv").write_text((sites / "sites.csv").read_text().replace("a,", "z,"))
+    assert again() == ["`sites.csv` changed"] * 2
+    (sites / "pipeline.txt").write_text(TOTALS.replace(">", ">=").replace("->=", "->"))
+    assert again() == ["`pipeline.txt` changed"] * 2
+    assert again(seed=-1) == ["the seed changed"] * 2
+    assert again(limit=5) == ["`limit` changed"] * 2
+    assert again(limit=5, fresh=True) == ["a fresh run was asked for"] * 2
+
+
+def test_changed_text_parameters_and_frames_are_noticed(folder):
+    def again(text="n * $k + $c", c=0, n=1):
+        pipeline = hr.pipeline(f"input('t') -> select({{y: {text}}})", inputs={"t": {"n": [n]}})
+        return reasons(pipeline.sweep({"k": [2]}, params={"c": c}, output="out"))
+
+    assert [again(), again(), again(c=1), again(c=1, n=2), again("n + $k + $c", c=1, n=2)] == [
+        ["new"], ["reused"], ["the parameter `c` changed"], ["the input `t` changed"], ["the plan changed"],
+    ]  # fmt: skip
+
+
+def test_changed_python_is_noticed_with_what_it_imports_and_reads(cli, folder):
+    (folder / "project.ini").write_text(
+        "[function f]\nlocation = f.py\nargument-types = [integer]\nreturn-type = integer\n"
+    )
+    (folder / "f.py").write_text(
+        "import swept_rates\nMORE = int(open('more.txt').read())\ndef function(n):\n    return n * swept_rates.RATE + MORE\n"
+    )
+    (folder / "swept_rates.py").write_text("RATE = 2\n")
+    (folder / "more.txt").write_text("1")
+    (folder / "p.txt").write_text("input(value: {n: $n}) -> select({y: f(n)}) -> save('y')")
+    command = ("run", "p.txt", "--sweep", "n=1,2", "-o", "out")
+    assert cli(*command).status == 0
+    assert "2 reused" in cli(*command).stderr
+    for name, text, total in (
+        ("swept_rates.py", "RATE = 30\n", "61"),
+        ("more.txt", "22", "82"),
+        ("f.py", "def function(n):\n    return 0\n", "0"),
+    ):
+        (folder / name).write_text(text)
+        assert f"`{name}` changed" in cli(*command).stderr
+        assert (folder / "out/y.csv").read_text().endswith(f"2,{total}\n")
+
+
+def test_an_interrupted_sweep_resumes_under_its_seed(sites):
+    pipeline, grid = hr.pipeline("input('sites.csv') -> select({r: random_uniform(0, $k)})"), {"k": [1, 2, 3, 4]}
+
+    def stop(run):
+        if run.parameters["k"] == 2:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        pipeline.sweep(grid, output="out", on_run=stop)
+    assert [run.status for run in hr.Sweep.open("out").runs] == ["succeeded", "succeeded", "pending", "pending"]
+    resumed = pipeline.sweep(grid, output="out")
+    assert reasons(resumed) == ["reused", "reused", "new", "new"]
+    assert_frame_equal(resumed.to_polars(), pipeline.sweep(grid, output="other", seed=resumed.seed).to_polars())
+
+
+def test_results_do_not_depend_on_order_or_workers(sites):
+    pipeline = hr.pipeline(
+        "input('sites.csv') -> filter(random_uniform(0, 1) < $p) -> group({kind, count(*)}, by: kind)"
+    )
+    options = {"repeats": 2, "seed": 5}
+    one = pipeline.sweep({"p": [0.2, 0.5, 0.9]}, output="one", **options).to_polars()
+    assert one.filter(repeat=1).drop("repeat").rows() != one.filter(repeat=2).drop("repeat").rows()
+    turned = pipeline.sweep({"p": [0.9, 0.2, 0.5]}, output="turned", **options).to_polars()
+    assert_frame_equal(turned.sort("p", maintain_order=True), one)
+    assert_frame_equal(pipeline.sweep({"p": [0.2, 0.5, 0.9]}, output="two", workers=2, **options).to_polars(), one)
+    with ThreadPoolExecutor(3) as pool:
+        assert_frame_equal(
+            pipeline.sweep({"p": [0.2, 0.5, 0.9]}, output="pool", executor=pool, workers=6, **options).to_polars(), one
+        )
+
+
+def test_sweeps_with_no_output_folder_do_not_write_over_each_other(folder):
+    pipeline = hr.pipeline("input(value: {y: $a + $b})")
+    first, second = (pipeline.sweep({"a": [1, 2]}, params={"b": b}) for b in (10, 20))
+    assert (first.to_polars()["y"].to_list(), second.to_polars()["y"].to_list()) == ([11, 12], [21, 22])
+    assert reasons(pipeline.sweep({"a": [1, 3]}, params={"b": 10})) == ["reused", "new"]
+
+
+def test_results_that_a_later_sweep_replaced_are_refused(folder):
+    pipeline = hr.pipeline("input(value: {y: $a + $b})")
+    first, _ = (pipeline.sweep({"a": [1]}, params={"b": b}, output="out") for b in (10, 20))
+    with pytest.raises(hr.HeadraceError, match="changed or removed"):
+        first.to_polars()
+
+
+def test_the_table_of_results_never_replaces_an_input(sites):
+    before = (sites / "sites.csv").read_text()
+    with pytest.warns(UserWarning, match="would replace"):
+        hr.pipeline("input('sites.csv') -> filter(int(n) > $n) -> save('sites')").sweep({"n": [1]}, output=".")
+    assert (sites / "sites.csv").read_text() == before
+    assert hr.Sweep.open(".").to_polars().columns == ["$n", "kind", "n", "x"]
+
+
+def test_values_cannot_leave_the_output_folder_or_share_one():
+    values = ["../x", "..", "a/b", "a_b", "A_b", "a\\b", "x" * 300, "x" * 301, "", 1, "1", 1.0, 1, "end."]
+    folders = [point.folder for point in design({"v": values})]
+    assert len({name.lower() for name in folders}) == len(values)
+    assert all(
+        name.startswith("v=") and len(name) < 100 and not {"/", "\\"} & set(name) and name[-1] != "."
+        for name in folders
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [("1, 2", ["1", "2"]), ("'a,b',[1,2],f(1,2)", ["'a,b'", "[1,2]", "f(1,2)"]), ("0..0.3:0.1,9", ["0.0", "0.1", "0.2", "0.3", "9"]), ("3..1:-1", ["3", "2", "1"])],
+)  # fmt: skip
+def test_lists_on_the_command_line(text, values):
+    assert [value.text for value in split_values(text)] == values
+
+
+def test_a_dry_run_keeps_nothing_and_json_lists_the_runs(cli, sites):
+    outcome = cli("run", "pipeline.txt", "--sweep", "floor=1,2", "--dry-run", "--json", "-o", "out")
+    assert [run["status"] for run in json.loads(outcome.stdout)["runs"]] == ["dry run"] * 2
+    assert not list(sites.glob("out/[!.]*"))
+
+
+def test_a_failed_run_is_reported_with_its_parameters(cli, sites):
+
+    outcome = cli("run", "pipeline.txt", "--sweep", "floor='x',8", "-o", "out")
+    assert outcome.status == 1
+    assert "failed   floor='x'" in outcome.stderr
+    assert set(pl.read_csv("out/totals.csv")["floor"]) == {8}
