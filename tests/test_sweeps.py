@@ -86,7 +86,7 @@ def test_results_are_one_table_that_can_feed_the_next_sweep(sites):
     second = hr.pipeline("input($file) -> group({total: sum(int(total))})").sweep({"file": sweep.paths()})
     assert (
         second.to_polars()["total"].to_list()
-        == expected.group_by("floor", maintain_order=True).sum()["total"].to_list()
+        == expected.group_by("floor", maintain_order=True).agg(pl.sum("total"))["total"].to_list()
     )
 
 
@@ -101,13 +101,13 @@ def test_the_shared_input_is_read_once(folder):
 
 
 def test_a_value_that_only_another_run_would_compute_fails_no_run(folder):
-    (folder / "t.csv").write_text("kind,v\nint,1\nfloat,1.5\nint,2\n")
+    (folder / "t.csv").write_text("kind,v\nint,1\ntext,one\nint,2\n")
     text = "input('t.csv') -> filter(kind = $kind) -> group({total: sum(int(v))})"
-    with pytest.warns(UserWarning, match="the run kind='float' failed"):
-        sweep = hr.pipeline(text).sweep({"kind": ["float", "int"]}, output="out")
+    with pytest.warns(UserWarning, match="the run kind='text' failed"):
+        sweep = hr.pipeline(text).sweep({"kind": ["text", "int"]}, output="out")
     assert sweep.to_polars().rows() == [("int", 3)]
     (failed,) = sweep.failures
-    assert (failed.parameters, failed.errors[0].place.line) == ({"kind": "float"}, 3)
+    assert (failed.parameters, failed.errors[0].place.line) == ({"kind": "text"}, 3)
     assert hr.Run.open(failed.folder).status == "failed"
 
 

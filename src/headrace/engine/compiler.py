@@ -10,7 +10,7 @@ import polars as pl
 from headrace.engine.transaction import Transaction
 from headrace.formats.tables import Table
 from headrace.frames.context import Context
-from headrace.frames.rows import UNCOUNTED, Rows, Tally
+from headrace.frames.rows import UNCOUNTED, Rows, Tally, forked
 from headrace.plan.graph import Node, Stream, TypedPlan
 
 
@@ -95,7 +95,7 @@ class Compiler:
         """Make a stream ready for its readers: cached if it forks, and spilled for those of later phases."""
         readers = [node.name in here for node, _ in self._consumers.get(stream, ())]
         spills = not all(readers)
-        frame = rows.frame.cache() if sum(readers) + spills > 1 else rows.frame
+        frame = forked(rows.frame) if sum(readers) + spills > 1 else rows.frame
         self._streams[stream] = rows._replace(frame=frame)
         if not readers:
             self.sink(frame.select(pl.len()).sink_batches(lambda _: None, lazy=True))

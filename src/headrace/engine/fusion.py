@@ -17,7 +17,7 @@ from headrace.frames import values as v
 from headrace.frames.builder import Builder
 from headrace.frames.context import Context, PartContext
 from headrace.frames.reducers import Reducer, Reduction
-from headrace.frames.rows import Rows
+from headrace.frames.rows import Rows, forked
 from headrace.frames.services import Services
 from headrace.plan import typed as x
 from headrace.plan.declarations import Step
@@ -160,7 +160,7 @@ def lower_together(context: Context, rows: Rows, members: Sequence[Member], spil
         alike.setdefault((member.columns.names, None if combines else member.flag), []).append(member)
     b.context = context
     frame = b.applied(rows.frame)
-    frame = frame.cache() if len(alike) > 1 else frame
+    frame = forked(frame) if len(alike) > 1 else frame
     for together in alike.values():
         parts = _Parts(b, rows, together)
         parts.store(frame, spill)

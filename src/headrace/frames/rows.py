@@ -65,3 +65,11 @@ def keep(frame: pl.LazyFrame, names: list[str], context: Context) -> pl.LazyFram
         names = [context.new_name()]
         frame = frame.with_columns(pl.lit(None, pl.Boolean).alias(names[0]))
     return frame.select(names)
+
+
+def forked(frame: pl.LazyFrame) -> pl.LazyFrame:
+    """`frame`, computed once for several readers. Polars drops a bare cache if it can push their filters past it."""
+    barrier = frame.map_batches(
+        lambda batch: batch, streamable=True, projection_pushdown=True, validate_output_schema=False
+    )
+    return barrier.cache()
