@@ -9,7 +9,7 @@ from headrace.formats import option_value
 from headrace.formats.locations import open_table
 from headrace.formats.tables import Table, memory_table
 from headrace.frames.builder import Builder
-from headrace.frames.rows import Rows
+from headrace.frames.rows import Rows, forked
 from headrace.frames.services import Services
 from headrace.frames.values import Record
 from headrace.functions.casts import cast_to
@@ -41,7 +41,7 @@ class Source(NamedTuple):
         frame = rows.frame
         if b.faults is not None:
             reason = b.column(pl.coalesce([*b.faults, pl.lit(None, pl.String)]), full=True)
-            frame = b.applied(frame).cache()
+            frame = forked(b.applied(frame))
             b = Builder.over(rows, self.row, run.context)
             refused = run.counted(frame.filter(reason.is_not_null()), run.skipped("invalid", rejected=True))
             rejected = t.Struct({"row": rows.type, "reason": t.TEXT})
