@@ -1,7 +1,7 @@
 """Lowering a typed plan, phase by phase, to lazy Polars sinks."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import polars as pl
 from headrace.engine.transaction import Transaction
 from headrace.formats.tables import Table
 from headrace.frames.context import Context
+from headrace.frames.reducers import Reduction, aggregated
 from headrace.frames.rows import UNCOUNTED, Rows, Tally, forked
 from headrace.plan.graph import Node, Stream, TypedPlan
 
@@ -62,6 +63,7 @@ class Compiler:
         self.context, self.transaction, self.output_folder = context, transaction, output_folder
         self.limit, self.dry_run, self.identified = limit, dry_run, plan.volatile
         self.plan, self.step, self.allow_deletions = plan, "", False
+        self.part: int | None = None
         self.loads: list[dict[str, Any]] = []
         self.refuted = refuted  # the inputs about which an earlier try assumed wrongly
         self.absent: dict[Path, bytes] = {}
@@ -128,6 +130,12 @@ class Compiler:
     def rows_out(self, step: str, port: str | None = None) -> int | None:
         rows = self._streams.get(Stream(step, port))
         return None if rows is None else rows.tally.rows
+
+    def reduced(self, frame: pl.LazyFrame, keys: Sequence[str], reductions: Sequence[Reduction]) -> pl.LazyFrame:
+        return aggregated(frame, keys, reductions)
+
+    def part_of(self, table: Table) -> Table:
+        return table
 
     def reading(self, table: Table, tally: Tally, *, whole: bool) -> None:
         self.readings.append(Reading(self.step, table, tally, whole))

@@ -16,7 +16,7 @@ import polars as pl
 from headrace.frames import values as v
 from headrace.frames.builder import Builder
 from headrace.frames.context import Context, PartContext
-from headrace.frames.reducers import Reducer, Reduction
+from headrace.frames.reducers import Reducer, Reduction, aggregated
 from headrace.frames.rows import Rows, forked
 from headrace.frames.services import Services
 from headrace.plan import typed as x
@@ -24,7 +24,7 @@ from headrace.plan.declarations import Step
 from headrace.plan.diagnostics import Diagnostic
 from headrace.plan.graph import Node
 from headrace.steps.filter import Filter
-from headrace.steps.group import Columns, Group, aggregated, carried
+from headrace.steps.group import Columns, Group, carried
 from headrace.steps.select import Select
 
 MOST_MEMBERS = 64  # a flag is a bit of one UInt64

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from headrace.plan.diagnostics import Diagnostic
 
@@ -27,3 +27,4 @@ class RunOptions(NamedTuple):
     on_progress: Callable[[Progress], None] | None = None
     allow_deletions: bool = False  # a full load may delete any share of a waypoint
     secrets: Sequence[str] = ()  # masked in the record
+    cluster: Any = None  # `local:N`, a scheduler's address or file, or a Dask client

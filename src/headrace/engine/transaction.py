@@ -30,7 +30,7 @@ class Transaction:
         """Begin, keeping state under the folder `home`."""
         self._state = home.absolute() / STATE_FOLDER
         self.folder = self._state / "staging" / name
-        self._actions: dict[Path, tuple[int, Path | None]] = {}  # by target: its turn, and the staged file or None
+        self.actions: dict[Path, tuple[int, Path | None]] = {}  # by target: its turn, and the staged file or None
         self._numbers = itertools.count()
         self._guard = threading.Lock()
         self._alive = Lock(self.folder / "alive")
@@ -53,18 +53,18 @@ class Transaction:
                 staged = self.scratch(".part" + target.suffix)
                 if store := next((store for store in self._stores if target.is_relative_to(store)), None):
                     staged = store / "staging" / f"{self.folder.name}-{staged.name}"
-            self._actions[target.absolute()] = (turn, staged)
+            self.actions[target.absolute()] = (turn, staged)
         return staged
 
     def staged(self, target: Path) -> Path | None:
-        return self._actions.get(target.absolute(), (0, None))[1]
+        return self.actions.get(target.absolute(), (0, None))[1]
 
     def unstage(self, target: Path) -> None:
         """Leave a file as it is after all."""
-        self._actions.pop(target.absolute(), None)
+        self.actions.pop(target.absolute(), None)
 
     def remove(self, target: Path, turn: int = 0) -> None:
-        self._actions.setdefault(target.absolute(), (turn, None))
+        self.actions.setdefault(target.absolute(), (turn, None))
 
     def hold(self, stores: Iterable[Path], on_wait: Callable[[Path], object] = lambda _: None) -> None:
         """Become the only writer of these stores (real paths). Hold all at once, so that no two runs deadlock."""
@@ -97,7 +97,7 @@ class Transaction:
     def commit(self) -> None:
         with Lock(self._state / "lock"):
             _recover(self._state, self.folder)
-            ordered = sorted(self._actions.items(), key=lambda action: action[1][0])
+            ordered = sorted(self.actions.items(), key=lambda action: action[1][0])
             for target, (_, staged) in ordered:
                 _refuse_if_held(target, staged)
             entries = [

@@ -18,6 +18,14 @@ def tune(threads: int | None = None, memory: int | None = None) -> None:
         _set_budget(max(1, memory >> 20) if memory else _default_budget())
 
 
+def worker_settings(workers: int) -> dict[str, str]:
+    """The environment of each of several processes that share this machine's cores and memory budget."""
+    threads = os.environ.get("POLARS_MAX_THREADS") or str(max(1, (os.cpu_count() or 1) // workers))
+    budget = max(1, int(os.environ.get(_BUDGET) or _default_budget()) // workers)
+    limits = dict.fromkeys(("POLARS_MAX_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), threads)
+    return limits | {_BUDGET: str(budget)}
+
+
 @contextmanager
 def streaming_budget() -> Iterator[None]:
     """Lower the default budget. Polars buffers without bound what a fork's slow branch has not yet taken."""

@@ -47,7 +47,7 @@ def blocks(path: Path, encoding: str | None = None, size: int = BLOCK_BYTES) -> 
             for number, piece in enumerate(_pieces(stream, size, path)):
                 block: bytes = piece if stream is file else piece.encode("utf-8" if wide else "latin-1")
                 if encoding is None and not block.isascii():
-                    encoding = _encoding_of(block, path)
+                    encoding = encoding_of(block, path)
                 if encoding not in (None, "utf-8") and not wide:
                     block = block.decode(encoding or "").encode()
                 yield block if number else block.removeprefix(codecs.BOM_UTF8)
@@ -70,7 +70,7 @@ def too_long(at: Place) -> HeadraceError:
     return error(Code.LIMIT, f"a line or cell is over {MAX_LINE >> 20} MB long", at, help=hint)
 
 
-def _encoding_of(block: bytes, path: Path) -> str:
+def encoding_of(block: bytes, path: Path) -> str:
     if not block.decode(errors="ignore").isascii():  # any UTF-8 at all: damage in it must not pass as Windows-1252
         return "utf-8"
     from charset_normalizer import from_bytes

@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import copy
 import io
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -28,6 +29,14 @@ class TextWriter(Writer):
     encoding = "utf-8"
     between = b""  # what goes between two batches
     rereads = False  # `pieces` is overridden, so the rows cannot be written as they flow
+    opens = True  # False where the file is to follow another
+
+    def continued(self) -> "TextWriter | None":
+        if self.rereads or self.between or self.closing() or self.encoding != "utf-8":
+            return None
+        later = copy.copy(self)
+        later.opens = False
+        return later
 
     def opening(self) -> bytes:
         return b""
@@ -61,7 +70,7 @@ class TextWriter(Writer):
         b = Builder(run.context, rows.origins)
         cells = self.cells(run, b, rows)
         file = run.context.shared(path, lambda: _TextFile(path, self.encoding), _TextFile.abandon)
-        file.write(self.opening())
+        file.write(self.opening() * self.opens)
         before = b""
 
         def put(batch: pl.DataFrame) -> None:

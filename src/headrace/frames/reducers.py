@@ -1,12 +1,13 @@
 """How an aggregate's one lowering serves both the rows of a group and the items of a list."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import polars as pl
 
 from headrace.frames.builder import Builder
 
-Combine = Literal["sum", "min", "max"]
+Combine = Literal["sum", "min", "max", "first"]
 
 
 class Reduction(NamedTuple):
@@ -15,6 +16,11 @@ class Reduction(NamedTuple):
     name: str
     expr: pl.Expr
     combine: Combine | None
+
+
+def aggregated(frame: pl.LazyFrame, keys: Sequence[str], reductions: Sequence[Reduction]) -> pl.LazyFrame:
+    columns = [reduction.expr.alias(reduction.name) for reduction in reductions]
+    return frame.group_by(list(keys), maintain_order=True).agg(columns) if keys else frame.select(columns)
 
 
 class Reducer:

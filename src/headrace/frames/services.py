@@ -1,6 +1,6 @@
 """What the engine offers to a step's lowering, and to the formats that steps call."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Protocol
@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import polars as pl
 
 from headrace.frames.context import Context
+from headrace.frames.reducers import Reduction
 from headrace.frames.rows import Tally
 from headrace.plan.graph import TypedPlan
 
@@ -28,6 +29,7 @@ class Services(Protocol):
     dry_run: bool
     identified: bool  # rows must carry an identity, because the plan draws at random
     output_folder: Path
+    part: int | None  # on a cluster, which part of the rows the step is being lowered for
     plan: TypedPlan
     allow_deletions: bool
     loads: list[dict[str, Any]]  # what was loaded into waypoints, for the record
@@ -45,6 +47,12 @@ class Services(Protocol):
 
         Each callback costs a streaming run about 1%, so use `Rows.tally` where it will do.
         """
+
+    def reduced(self, frame: pl.LazyFrame, keys: Sequence[str], reductions: Sequence[Reduction]) -> pl.LazyFrame:
+        """A row for each group, in the order in which they first appear. A cluster does it in two halves."""
+
+    def part_of(self, table: Any) -> Any:
+        """What to read of a `Table`: itself, or on a cluster a part that was `cut` from it."""
 
     def reading(self, table: Any, tally: Tally, *, whole: bool) -> None:
         """Record an input: a `formats.tables.Table`, the count of its rows, and whether all are read."""

@@ -220,7 +220,7 @@ def warn(c: Checker, condition: BoolArg, message: TextArg) -> Typed:
     return c.emit(_warn, t.BOOL, condition, message)
 
 
-@op(nulls="see", volatile=True)
+@op(nulls="see", volatile=True, splits=True)
 def _warn(b: Builder, condition: pl.Expr, message: pl.Expr) -> pl.Expr:
     span, context = b.call.span, b.context
     said: set[str] = set()

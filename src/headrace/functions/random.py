@@ -20,7 +20,7 @@ def uniform(c: Checker, seed: Typed | None = None, stream: str = "") -> Typed:
     return c.emit(_draw, t.FLOATING, seed, site=f"seeded{stream}")
 
 
-@op(nulls="propagate", volatile=True)
+@op(nulls="propagate", volatile=True, splits=True)
 def _draw(b: Builder, seed: pl.Expr | None = None, *, site: str) -> pl.Expr:
     return b.draw(site, None if seed is None else seed.reinterpret(signed=False))
 

@@ -16,11 +16,13 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from enum import Enum
 from functools import cache, cached_property
+from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, ClassVar, Generic, NamedTuple, TypeVar, Union, get_args, get_origin
 
 from headrace.plan import syntax as s
 from headrace.plan.diagnostics import Code, did_you_mean, error, listing, plural
+from headrace.plan.splitting import Paths, Split
 from headrace.plan.types import Struct
 
 
@@ -157,6 +159,24 @@ class Step:
     def describe(self) -> list[str]:
         """Lines for `explain`, beyond the step's text and type."""
         return []
+
+    # For a cluster. All are optional.
+
+    def split(self) -> Split | None:
+        """How the work is shared out. Without it, only a row-local step that gives rows runs in parts."""
+        return None
+
+    def needs(self, wanted: Paths) -> list[Paths] | None:
+        """The attributes of each input that it takes to give these. Only for a step that keeps its rows' origins."""
+        return None
+
+    def stores(self) -> "list[Path]":
+        """The folders that the run must hold, because this step writes in them."""
+        return []
+
+    def table(self) -> Any:
+        """The `Table` that starts this chain. The step reads it through `Services.part_of`."""
+        return None
 
 
 Entry = TypeVar("Entry")

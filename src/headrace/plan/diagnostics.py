@@ -28,6 +28,7 @@ class Code(Enum):
     USER_CODE = "E0404"
     MISSING_EXTRA = "E0405"
     INTERRUPTED = "E0406"
+    CLUSTER = "E0410"
     INTERNAL = "E0999"
 
 

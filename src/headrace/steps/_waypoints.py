@@ -20,6 +20,7 @@ from headrace.plan.check import StepChecker
 from headrace.plan.declarations import Kind, Step
 from headrace.plan.diagnostics import Code, Outdated, error, warning
 from headrace.plan.graph import Stream
+from headrace.plan.splitting import Split, whole
 from headrace.waypoints.columns import FieldPath
 from headrace.waypoints.folder import Cursor, Manifest, Waypoint
 
@@ -27,9 +28,8 @@ DETAILS = t.Struct({"index": t.INTEGER, "version": t.INTEGER, "name": t.TEXT, "c
 
 
 class WaypointStep(Step):
-    def stores(self) -> list[Path]:
-        """The folders that the run must hold, because this step writes in them."""
-        raise NotImplementedError
+    def split(self) -> Split:
+        return whole("a waypoint has one reader or writer in a run")
 
 
 class Loading(WaypointStep):

@@ -4,6 +4,7 @@ from headrace.frames.services import Services
 from headrace.plan.check import StepChecker
 from headrace.plan.checker import Lazy
 from headrace.plan.declarations import Step
+from headrace.plan.splitting import Paths, paths_read
 from headrace.steps import step
 
 
@@ -23,6 +24,9 @@ class Filter(Step):
         self.row = c.row
         self.condition = c.condition(filter)
         self.output = c.inputs[0]
+
+    def needs(self, wanted: Paths) -> list[Paths]:
+        return [wanted | paths_read(self.row, [self.condition])]
 
     def lower(self, run: Services, rows: Rows) -> Rows:
         b = Builder.over(rows, self.row, run.context)

@@ -1,4 +1,4 @@
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -14,7 +14,9 @@ from headrace.plan.checker import AlreadyReported, Lazy, Scope
 from headrace.plan.declarations import Kind, Step
 from headrace.plan.diagnostics import Code, error
 from headrace.plan.printer import show_name
+from headrace.plan.splitting import Paths, Split, Way, paths_read
 from headrace.plan.typed import Typed
+from headrace.plan.types import Handle
 from headrace.steps import step
 
 
@@ -63,8 +65,14 @@ class Group(Step):
         columns = self.columns(before)
         reducer = Reducer(after)
         self.reduce(reducer, columns)
-        frame = aggregated(before.applied(rows.frame), columns.names, [*reducer.reductions, *carried(rows)])
+        frame = run.reduced(before.applied(rows.frame), columns.names, [*reducer.reductions, *carried(rows)])
         return after.finish(frame, after.lower(self.result), x.row_type(self.result))
+
+    def split(self) -> Split:
+        return Split(Way.REDUCED, makes_handles=any(isinstance(call.type.base, Handle) for _, call in self.aggregates))
+
+    def needs(self, wanted: Paths) -> list[Paths]:
+        return [paths_read(self.row, [value for _, value in (*self.keys, *self.aggregates)])]
 
     def columns(self, before: Builder) -> Columns:
         """Lower what is computed for each incoming row."""
@@ -86,13 +94,8 @@ class Group(Step):
 
 def carried(rows: Rows) -> list[Reduction]:
     """What a group keeps of its rows, so that a fault in a key can name a line, and so that it has an identity."""
-    firsts = [Reduction(origin.ordinal, pl.col(origin.ordinal).first(), None) for origin in rows.origins]
+    firsts = [Reduction(origin.ordinal, pl.col(origin.ordinal).first(), "first") for origin in rows.origins]
     return firsts + ([Reduction(rows.identity, pl.col(rows.identity).sum(), "sum")] if rows.identity else [])
-
-
-def aggregated(frame: pl.LazyFrame, keys: Sequence[str], reductions: Sequence[Reduction]) -> pl.LazyFrame:
-    columns = [reduction.expr.alias(reduction.name) for reduction in reductions]
-    return frame.group_by(list(keys), maintain_order=True).agg(columns) if keys else frame.select(columns)
 
 
 class _Splitter:

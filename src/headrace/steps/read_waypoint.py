@@ -17,6 +17,7 @@ from headrace.plan.check import StepChecker
 from headrace.plan.diagnostics import Code, error
 from headrace.plan.graph import Stream
 from headrace.plan.spans import Place
+from headrace.plan.splitting import Split, Way
 from headrace.steps import step
 from headrace.steps._waypoints import DETAILS, ChangeRead, WaypointStep, folder_of, nested, outdated, session
 from headrace.waypoints.columns import CHANGE, INDEX, IS_LIVE, SOURCE, VERSION, Columns, conformed
@@ -72,6 +73,9 @@ class ReadWaypoint(WaypointStep):
 
     def stores(self) -> list[Path]:
         return [found.waypoint.cursor_folder(self.consumer) for found in self._checked] if self.consumer else []
+
+    def split(self) -> Split:
+        return Split(Way.WHOLE_PLAN, why="follows each change to its loads") if self.consumer else super().split()
 
     def describe(self) -> list[str]:
         return [f"reads {found.waypoint.name}, at version {found.manifest.version}" for found in self._checked]

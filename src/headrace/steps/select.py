@@ -4,6 +4,7 @@ from headrace.frames.services import Services
 from headrace.plan.check import StepChecker
 from headrace.plan.checker import Lazy
 from headrace.plan.declarations import Step
+from headrace.plan.splitting import Paths, parts_wanted, paths_read
 from headrace.plan.typed import row_type
 from headrace.steps import step
 
@@ -29,6 +30,9 @@ class Select(Step):
         self.row = c.row
         self.result = c.over_rows(select, then=lambda value: c.as_row(value, select.syntax))
         self.output = row_type(self.result)
+
+    def needs(self, wanted: Paths) -> list[Paths]:
+        return [paths_read(self.row, parts_wanted(self.result, wanted))]
 
     def lower(self, run: Services, rows: Rows) -> Rows:
         b = Builder.over(rows, self.row, run.context)

@@ -11,6 +11,7 @@ from headrace.plan.check import StepChecker
 from headrace.plan.checker import Lazy
 from headrace.plan.declarations import Kind, Step
 from headrace.plan.diagnostics import Code, error, plural
+from headrace.plan.splitting import Paths, Split, Way, paths_read, whole
 from headrace.steps import step
 
 _DESCENDING = {"asc": False, "ascending": False, "desc": True, "descending": True}
@@ -63,6 +64,14 @@ class Sort(Step):
         self.output = t.Struct(
             c.inputs[0].fields | ({delta_attribute: self.delta.type.or_null()} if self.delta else {})
         )
+
+    def split(self) -> Split:
+        if self.delta:
+            return whole("its `delta` compares neighbouring rows")
+        return Split(Way.BY_RANGE, [(self.row, self.keys)], self.descending)
+
+    def needs(self, wanted: Paths) -> list[Paths] | None:
+        return None if self.delta else [wanted | paths_read(self.row, self.keys)]
 
     def lower(self, run: Services, rows: Rows) -> Rows:
         assert self.output is not None

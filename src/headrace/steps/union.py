@@ -8,6 +8,7 @@ from headrace.frames.services import Services
 from headrace.plan import types as t
 from headrace.plan.check import StepChecker
 from headrace.plan.declarations import Step
+from headrace.plan.splitting import Split, Way
 from headrace.steps import step
 
 
@@ -29,6 +30,9 @@ class Union(Step):
         common = t.common_type(*c.inputs)
         assert isinstance(common, t.Struct)
         self.output = common
+
+    def split(self) -> Split:
+        return Split(Way.EVERY_INPUT)
 
     def lower(self, run: Services, *inputs: Rows) -> Rows:
         assert self.output is not None

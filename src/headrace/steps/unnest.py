@@ -12,6 +12,7 @@ from headrace.plan.checker import Lazy, sound
 from headrace.plan.declarations import Step
 from headrace.plan.diagnostics import Code, error
 from headrace.plan.printer import show
+from headrace.plan.splitting import Paths
 from headrace.steps import step
 
 Path = tuple[str, ...]
@@ -52,6 +53,9 @@ class Unnest(Step):
             )
         if index_key is not None:
             self.output = t.Struct(self.output.fields | {index_key: t.INTEGER.or_null(emit_empty)})
+
+    def needs(self, wanted: Paths) -> list[Paths]:
+        return [wanted | frozenset(self.items)]
 
     def lower(self, run: Services, rows: Rows) -> Rows:
         assert self.output is not None

@@ -41,4 +41,4 @@ def _as_written(b: Builder, *arguments: v.Value, job: Job, needed: tuple[int, ..
     return v.unpack(b.apply(run, columns, v.dtype_of(job.returns), once=True, in_order=job.stateful), b.call.type)
 
 
-AS_WRITTEN = x.Op("python", _as_written, nulls="see", volatile=True)
+AS_WRITTEN = x.Op("python", _as_written, nulls="see", volatile=True, splits=lambda job, **_: not job.stateful)

@@ -5,7 +5,8 @@ import inspect
 import marshal
 import pickle
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -105,14 +106,22 @@ class Routine:
             return pickle.dumps(parcel)
         import cloudpickle
 
-        # By value, because the caller may have changed a module since it was imported.
+        with self.by_value():
+            pickled: bytes = cloudpickle.dumps(parcel)
+            return pickled
+
+    @contextmanager
+    def by_value(self) -> Iterator[None]:
+        """Inside, a callable's own modules are pickled whole: the caller may have changed them since their import."""
+        import cloudpickle
+
         already = cloudpickle.list_registry_pickle_by_value()
-        modules = [module for module in self.survey.modules if module.__name__ not in already]
+        own = () if isinstance(self.source, Script) else self.survey.modules
+        modules = [module for module in own if module.__name__ not in already]
         try:
             for module in modules:
                 cloudpickle.register_pickle_by_value(module)
-            pickled: bytes = cloudpickle.dumps(parcel)
-            return pickled
+            yield
         finally:
             for module in modules:
                 cloudpickle.unregister_pickle_by_value(module)

@@ -7,8 +7,12 @@ from collections.abc import Callable, Iterator
 
 from headrace.formats.csv.syntax import Syntax
 from headrace.formats.text import ENCODING_HELP, MAX_LINE, too_long
-from headrace.plan.diagnostics import Code, error
+from headrace.plan.diagnostics import Code, HeadraceError, error
 from headrace.plan.spans import Place
+
+
+class Unclosed(HeadraceError):
+    """A quoted cell has no proper end."""
 
 
 class Records:
@@ -35,7 +39,7 @@ class Records:
                 raise too_long(self._place(self._first)) from None
             hint = "if quotes are just text in this file, set `quote: 'none'`; if not all are doubled, `lazy-quotes`"
             message = f"a quoted cell is not closed properly: {refusal}"
-            raise error(Code.DATA, message, self._place(self._first), help=hint) from None
+            raise Unclosed(error(Code.DATA, message, self._place(self._first), help=hint).diagnostics) from None
 
     def _lines(self) -> Iterator[str]:
         comment, block = self._syntax.comment, self._block

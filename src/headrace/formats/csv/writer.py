@@ -105,7 +105,7 @@ class CsvWriter(TextWriter):
             (cell if bare or type.base in _BARE_TYPES else _null_if_empty(cell)).alias(name)
             for cell, (name, type) in zip(self.cells(run, b, rows), self.leaves.items(), strict=True)
         ]
-        options: dict[str, Any] = self._polars_options() | ({"quote_style": "never"} if bare else {})
+        options = self._polars_options() | {"include_header": self.opens} | ({"quote_style": "never"} if bare else {})
         run.sink(b.applied(rows.frame).select(cells).sink_csv(path, check_extension=False, lazy=True, **options))
 
     def _is_bare(self, run: Services, column: pl.Expr, type: t.Type) -> bool:
