@@ -15,7 +15,7 @@ from typing import Any
 import polars as pl
 
 from headrace.engine import folders
-from headrace.engine.compiler import Compiler
+from headrace.engine.compiler import Compiler, Reading
 from headrace.engine.failures import TryAgain, explained
 from headrace.engine.options import Progress, RunOptions
 from headrace.engine.phases import phases_of
@@ -102,6 +102,10 @@ class Execution:
             self.context.stop_if_failed()
             for action in phase.afterwards:
                 action()
+        for action in self.context.afterwards:
+            action()
+        for table, tally in {table.name: (table, tally) for table, tally in self.context.side_inputs}.values():
+            self.compiler.readings.append(Reading("bookmark()", table, tally, whole=False))
         rejected = sum(skipping.tally.rows for skipping in self.compiler.skippings if skipping.rejected)
         if self.options.max_rejected is not None and rejected > self.options.max_rejected:
             raise error(

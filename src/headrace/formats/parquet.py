@@ -17,12 +17,13 @@ from headrace.frames.values import dtype_of, pack
 from headrace.plan import types as t
 from headrace.plan.diagnostics import Code, HeadraceError, error
 from headrace.plan.spans import Place
+from headrace.plan.spatial import systems_in
 
 _COMPRESSIONS = ("zstd", "snappy", "gzip", "lz4", "brotli", "uncompressed")
 
 
 class ParquetTable(FrameTable):
-    """A Parquet file. Every column is nullable, and only the columns and row groups that are needed are read."""
+    """A Parquet or GeoParquet file. Every column is nullable. Only the columns and row groups needed are read."""
 
     def __init__(self, path: Path) -> None:
         self.name, self.files = shown(path), [path]
@@ -30,6 +31,10 @@ class ParquetTable(FrameTable):
             super().__init__(
                 self.name, pl.scan_parquet(path, glob=False, hive_partitioning=False, credential_provider=None)
             )
+            if metadata := pl.read_parquet_metadata(path).get("geo"):
+                from headrace.formats._geoparquet import with_geometry
+
+                self.frame, self.type = with_geometry(self.frame, self.type, metadata, self.name)
             self.rows = self.frame.select(pl.len()).collect().item()
         except pl.exceptions.PolarsError as refusal:
             raise self._unreadable(refusal) from None
@@ -60,8 +65,9 @@ class ColumnWriter(Writer):
         return [pack(value).alias(str(n)) for n, value in enumerate(rows.row.fields.values())]
 
     def write(self, run: Services, rows: Rows, path: Path) -> None:
-        columns = [pack(value).alias(name) for name, value in rows.row.fields.items()]
-        run.sink(self.sink(rows.frame.select(columns), path))
+        b = Builder(run.context, rows.origins)
+        columns = [cell.alias(name) for cell, name in zip(self.cells(run, b, rows), self.schema, strict=True)]
+        run.sink(self.sink(b.applied(rows.frame).select(columns), path))
 
     def write_file(self, batches: Iterable[pl.DataFrame], path: Path) -> None:
         names = {str(n): name for n, name in enumerate(self.schema)}
@@ -70,18 +76,33 @@ class ColumnWriter(Writer):
 
 
 class ParquetWriter(ColumnWriter):
-    """A Parquet file. Structs and lists keep their shape.
+    """A Parquet file. Structs and lists keep their shape. With a geometry it is GeoParquet.
 
     Parameters:
         compression: `zstd`, `snappy`, `gzip`, `lz4`, `brotli` or `uncompressed`.
     """
 
+    takes_geometry = True
+
     def __init__(self, row: t.Struct, *, compression: str = "zstd") -> None:
         super().__init__(row)
         self.compression: Any = one_of("compression", compression, *_COMPRESSIONS)
+        self.metadata: dict[str, str] | None = None
+        if systems_in(row):
+            from headrace.formats._geoparquet import schema_and_metadata
+
+            self.schema, self.metadata = schema_and_metadata(row)
+
+    def cells(self, run: Services, b: Builder, rows: Rows) -> list[pl.Expr]:
+        if self.metadata is None:
+            return super().cells(run, b, rows)
+        from headrace.formats._geoparquet import cells
+
+        return cells(b, rows)
 
     def sink(self, frame: pl.LazyFrame, path: Path) -> pl.LazyFrame:
-        return frame.sink_parquet(path, compression=self.compression, lazy=True)
+        return frame.sink_parquet(path, compression=self.compression, metadata=self.metadata, lazy=True)
 
 
 declare(Format("parquet", (".parquet", ".pq"), ParquetTable, ParquetWriter))
+declare(Format("geoparquet", (".geoparquet",), ParquetTable, ParquetWriter))

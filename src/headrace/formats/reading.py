@@ -7,6 +7,9 @@ from typing import Any
 import polars as pl
 
 from headrace.formats.locations import open_table
+from headrace.plan.diagnostics import Code, error
+from headrace.plan.spans import Place
+from headrace.plan.spatial import Geometry
 
 _PARSERS = {
     "Integer": lambda text: text.cast(pl.Int64),
@@ -18,11 +21,37 @@ _PARSERS = {
 
 
 def read_output(path: Path, format: str, options: Mapping[str, Any], columns: Mapping[str, str]) -> pl.DataFrame:
-    """The rows of a file that a run wrote. `columns` gives the types that a text format does not keep."""
+    """The rows of a file that a run wrote. `columns` gives the types that a text format does not keep.
+
+    Geometry is given as WKB, in the file's CRS.
+    """
     table = open_table(path.name, path.parent, {"format": format, **options})
     types = columns if table.untyped else {}
     cells = [typed_cell(pl.col(str(n)), types.get(name, "")).alias(name) for n, name in enumerate(table.type.fields)]
-    return table.scan(None).select(cells).collect()
+    frame = table.scan(None).select(cells).collect()
+    for name, type in table.type.fields.items():
+        if isinstance(type.base, Geometry):
+            from headrace.geo.wkb import wkb_of_column
+
+            frame = frame.with_columns(wkb_of_column(frame.get_column(name)).alias(name))
+    return frame
+
+
+def read_shapes(path: Path, format: str | None = None) -> tuple[pl.DataFrame, Any]:
+    """A spatial file's other attributes, and its first geometry as Shapely objects in longitude and latitude.
+
+    A missing geometry is None. One across the 180th meridian runs on past 180; one with no CRS is left as it is.
+    """
+    table = open_table(path.name, path.parent, {"format": format} if format else {})
+    fields = table.type.fields
+    shapes = {name: type.base for name, type in fields.items() if isinstance(type.base, Geometry)}
+    if not shapes:
+        raise error(Code.INPUT, "this has no geometry", Place(table.name))
+    from headrace.geo.operations import to_lonlat
+
+    frame = table.scan(None).select(pl.col(str(n)).alias(name) for n, name in enumerate(fields)).collect()
+    name, geometry = next(iter(shapes.items()))
+    return frame[[other for other in fields if other not in shapes]], to_lonlat(frame.get_column(name), geometry.crs)
 
 
 def typed_cell(cell: pl.Expr, type: str) -> pl.Expr:

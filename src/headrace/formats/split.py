@@ -81,7 +81,7 @@ def write_split(
         spellings = dict(files.values())
         for number, count, batches in spool.groups():
             run.context.stop_if_failed()
-            writer.write_file(batches, stage(spellings[number], count))
+            writer.write_output(run, batches, stage(spellings[number], count))
 
     cells = [*writer.cells(run, b, rows), b.apply(vetted, [name], pl.String).alias(KEY)]
     run.sink(b.applied(rows.frame).select(cells).sink_batches(run.context.watched(take), lazy=True))

@@ -125,11 +125,24 @@ def memory_table(name: str, data: Any) -> Table:
     return table
 
 
+def staged(run: Services, target: Path) -> Path:
+    """Where to write an output. `target_of` leads back from there."""
+    path = run.stage(target)
+    run.context.shared(target_of, dict[Path, Path])[path] = target
+    return path
+
+
+def target_of(run: Services, path: Path) -> Path:
+    return run.context.shared(target_of, dict[Path, Path])[path]
+
+
 class Writer:
     """Writes rows of one type. It is made at check time, and refuses there what its format cannot hold.
 
     A format gives `cells` and `write_file`, which the split writer calls too. See also `writers.TextWriter`.
     """
+
+    takes_geometry = False  # otherwise it is given geometry as WKT
 
     def cells(self, run: Services, b: Builder, rows: Rows) -> list[pl.Expr]:
         """The columns that `write_file` needs, named `0`, `1`, ..."""
@@ -139,6 +152,10 @@ class Writer:
         """Write one whole file. `batches` may be gone through more than once."""
         raise NotImplementedError
 
+    def write_output(self, run: Services, batches: Iterable[pl.DataFrame], path: Path) -> None:
+        """`write_file`, for a format that needs the run, to warn or to stage files beside this one."""
+        self.write_file(batches, path)
+
     def write(self, run: Services, rows: Rows, path: Path) -> None:
         """Arrange for `rows` to be written to `path`, with `run.sink` and `run.after_phase`."""
         from headrace.formats.spool import KEY, Spool
@@ -147,7 +164,7 @@ class Writer:
         cells = [b.column(cell, full=True).alias(str(n)) for n, cell in enumerate(self.cells(run, b, rows))]
         frame = b.applied(rows.frame).select(cells).with_columns(pl.lit(0, pl.UInt32).alias(KEY))
         run.sink(frame.sink_batches(run.context.watched(spool.add), lazy=True))
-        run.after_phase(lambda: self.write_file(next((part for _, _, part in spool.groups()), []), path))
+        run.after_phase(lambda: self.write_output(run, next((part for _, _, part in spool.groups()), []), path))
 
     def columns(self) -> dict[str, t.Type]:
         """The types of the file's columns, where the file itself does not keep them."""

@@ -83,6 +83,10 @@ class Context:
         self.warnings: list[Diagnostic] = []
         self.lineage: dict[str, frozenset[Cell]] = {}  # the input cells that each column was computed from
         self.verbatim: dict[str, Locatable] = {}  # the columns that hold an input's cells unchanged
+        self.afterwards: list[Callable[[], object]] = []  # to do once every row has flowed
+        self.side_inputs: list[
+            tuple[Any, Any]
+        ] = []  # the tables that expressions opened, and the tallies of their rows
         self._announce = warn
         self._numbers = itertools.count()
         self._lock = threading.RLock()

@@ -8,6 +8,7 @@ from headrace.frames.lists import each
 from headrace.frames.text import as_text
 from headrace.frames.values import Record, Value
 from headrace.plan import types as t
+from headrace.plan.spatial import Geometry, systems_in
 
 
 def convert(b: Builder, value: Value, source: t.Type, target: t.Type) -> Value:
@@ -30,8 +31,12 @@ def convert(b: Builder, value: Value, source: t.Type, target: t.Type) -> Value:
             for name, part in want.fields.items()
         }
         return Record(fields, value.present)
+    if isinstance(have, Geometry):
+        from headrace.frames.geometry import converted
+
+        return converted(b, value, have, want)
     dtype = v.dtype_of(want)
-    if v.dtype_of(have) == dtype:
+    if v.dtype_of(have) == dtype and systems_in(have) == systems_in(want):
         return value
     if isinstance(have, t.ListOf) and isinstance(want, t.ListOf) and want.item.base not in t.NUMBERS:
         item, wanted = have.item, want.item

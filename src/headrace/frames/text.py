@@ -7,6 +7,7 @@ from headrace.frames.builder import Builder
 from headrace.frames.lists import each
 from headrace.frames.values import Record, Value
 from headrace.plan import types as t
+from headrace.plan.spatial import Geometry
 
 
 def as_text(b: Builder, value: Value, type: t.Type) -> pl.Expr:
@@ -28,6 +29,10 @@ def as_text(b: Builder, value: Value, type: t.Type) -> pl.Expr:
         item = base.item
         texts = each(b, value, item, t.TEXT, lambda inner, part: as_text(inner, part, item).fill_null("null"))
         return pl.concat_str(pl.lit("["), texts.list.join(", "), pl.lit("]"))
+    if isinstance(base, Geometry):
+        from headrace.frames.geometry import as_wkt
+
+        return as_wkt(b, value, base)
     if base == t.FLOATING:
         return b.apply(java_floats, [value], pl.String)
     if isinstance(base, t.Timestamp):

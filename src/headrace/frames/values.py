@@ -6,8 +6,10 @@ from typing import Any, NamedTuple, TypeAlias
 import polars as pl
 
 from headrace.plan import types as t
+from headrace.plan.spatial import Geometry
 
 _FILLER = "_"  # a Polars struct needs a field
+GEOMETRY = pl.Struct({"x": pl.Float64, "y": pl.Float64, "wkb": pl.Binary})  # see `geo/wkb.py`
 
 
 class Record(NamedTuple):
@@ -31,6 +33,8 @@ def dtype_of(type: t.Type) -> pl.DataType:
         return pl.Map(dtype_of(base.key), dtype_of(base.value))
     if isinstance(base, t.Timestamp):
         return pl.Datetime(base.unit, base.zone)  # type: ignore[arg-type]
+    if isinstance(base, Geometry):
+        return GEOMETRY
     if isinstance(base, t.Enumeration):
         return pl.Enum(base.labels)
     dtype: pl.DataType = base.dtype if isinstance(base, t.Opaque) else getattr(pl, base.storage)()
@@ -69,7 +73,7 @@ def literal(value: Any, type: t.Type) -> Value:
     if isinstance(base, t.Struct):
         fields = {name: literal(value and value[name], part) for name, part in base.fields.items()}
         return Record(fields, pl.lit(False) if value is None else None)
-    if isinstance(base, t.ListOf | t.MapOf) and value is not None:
+    if isinstance(base, t.ListOf | t.MapOf | Geometry) and value is not None:
         return pl.lit(pl.Series([value], dtype=dtype_of(base))).first()
     return pl.lit(value, dtype=dtype_of(base))
 

@@ -321,11 +321,15 @@ def percentiles(c: Checker, value: Typed, percentiles: list[float]) -> Typed:
 
 @rule(aggregate_arity=ONE)
 def to_list(c: Checker, value: Typed) -> Typed:
-    """The values as a list, in the order of their rows, without the nulls.
+    """The values as a list, in the order of their rows, without the nulls. Of a relation, its rows.
 
     Examples:
         to_list([1, null_of('integer')])   => [1] : List(Integer)
     """
+    if isinstance(value.type.base, t.Handle) and not c.grouping:
+        from headrace.functions.bookmarks import rows_of
+
+        return rows_of(c, value)
     of_list = not c.grouping or value.aggregates
     return reduce(c, _to_list, t.ListOf(subject(c, "to_list", value, of_list).base), value, of_list, total=True)
 

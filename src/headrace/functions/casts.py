@@ -19,6 +19,7 @@ from headrace.plan.checker import Checker
 from headrace.plan.diagnostics import Code, error, listing
 from headrace.plan.fitting import fit
 from headrace.plan.printer import shorten, show_value
+from headrace.plan.spatial import Geometry
 from headrace.plan.typed import Typed
 
 
@@ -211,6 +212,8 @@ def _cast_present(c: Checker, value: Typed, want: t.Type, what: str) -> Typed:
         return c.emit(_truth, t.BOOL.or_null(), value)
     if name := {t.TEXT: "str", t.INTEGER: "int", t.FLOATING: "float"}.get(want):  # type: ignore[call-overload]
         return c.call(name, value)
+    if isinstance(want, Geometry) and have == t.TEXT:
+        return c.call("geom_from_wkt", value, **({"crs": x.literal(want.crs)} if want.crs else {}))
     if fitted := fit(value, want):
         return fitted
     raise error(Code.TYPE, f"{value.type} cannot be converted to {want}")

@@ -52,6 +52,10 @@ class Library:
     def function(self, name: str) -> FunctionDefinition | None:
         return None
 
+    def setting(self, key: str) -> str | None:
+        """A choice that holds for the whole project."""
+        return None
+
     def function_names(self) -> Iterable[str]:
         return ()
 
@@ -103,6 +107,7 @@ class Environment:
         self.diagnostics: list[Diagnostic] = []
         self.deferred: list[str] = []  # what the check had to leave for the run
         self.expanded = 0  # expression nodes checked so far
+        self.kept: dict[Any, Any] = {}  # what functions share for the life of the plan
         self._define = define
         self._functions: dict[str, Function | None] = {}
 

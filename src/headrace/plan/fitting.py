@@ -1,6 +1,7 @@
 """Whether a value may be passed where a type is declared."""
 
 from headrace.plan import types as t
+from headrace.plan.spatial import Geometry
 from headrace.plan.typed import Typed, convert, field
 
 
@@ -11,7 +12,7 @@ def fitted_type(actual: t.Type, declared: t.Type) -> t.Type | None:
     """
     have, want = actual.base, t.unrestricted(declared).base
     fitted: t.Type | None
-    if want == t.ANYTHING:
+    if want == t.ANYTHING or (want == Geometry() and isinstance(have, Geometry)):
         fitted = have
     elif isinstance(have, t.ListOf) and isinstance(want, t.ListOf):
         item = fitted_type(have.item, want.item)
@@ -34,12 +35,15 @@ def _fitted_struct(have: t.Struct, want: t.Struct) -> t.Struct | None:
 
 
 def fit(value: Typed, declared: t.Type) -> Typed | None:
-    """`value` as `declared` takes it. A struct of a single field stands for that field."""
+    """`value` as `declared` takes it. A struct stands for its single field, or for its single geometry."""
     if fitted := fitted_type(value.type, declared):
         return convert(value, fitted)
     struct = value.type.base
     if isinstance(struct, t.Struct) and len(struct.fields) == 1:
         return fit(field(value, *struct.fields), declared)
+    if isinstance(struct, t.Struct) and isinstance(declared.base, Geometry):
+        shapes = [name for name, part in struct.fields.items() if isinstance(part.base, Geometry)]
+        return fit(field(value, *shapes), declared) if len(shapes) == 1 else None
     return None
 
 

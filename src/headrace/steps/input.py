@@ -5,10 +5,10 @@ import polars as pl
 from headrace.formats.tables import ORDINAL
 from headrace.frames import identity
 from headrace.frames.builder import Builder
-from headrace.frames.context import Cell, Origin
 from headrace.frames.rows import Rows, Tally
 from headrace.frames.services import Services
-from headrace.frames.values import Record, Value, unpack
+from headrace.frames.values import Record
+from headrace.functions._sources import Source, open_source
 from headrace.functions.bookmarks import reference
 from headrace.plan import types as t
 from headrace.plan.check import StepChecker
@@ -17,7 +17,6 @@ from headrace.plan.declarations import Kind, Step
 from headrace.plan.diagnostics import Code, error
 from headrace.plan.typed import Pack, Typed, row_type
 from headrace.steps import step
-from headrace.steps._sources import Source, open_source
 
 
 @step("input")
@@ -83,30 +82,21 @@ class Input(Step):
             b = Builder(run.context)
             _identify(run, b, ORDINAL)
             return {None: b.finish(pl.LazyFrame({ORDINAL: [0]}), b.lower(self.value), self.output)}
-        outputs = self.source.mapped(run, self._read(run, self.source))
+        outputs = self.source.mapped(run.context, self._read(run, self.source), run)
         if self.name is not None:
             outputs[None] = outputs[None]._replace(row=Record({self.name: outputs[None].row}), type=self.output)
         return outputs
 
     def _read(self, run: Services, source: Source) -> Rows:
-        table, context, tally = source.table, run.context, Tally()
+        table, tally = source.table, Tally()
         limit = min((most for most in (self.limit, run.limit) if most is not None and most >= 0), default=None)
         whole = limit is None and not self.offset
         frame = table.read(run, tally) if whole else run.counted(table.scan(run).slice(self.offset, limit), tally)
         run.reading(table, tally, whole=whole)
-        origin = Origin(table, context.new_name())
-        names = {ORDINAL: origin.ordinal}
-        fields: dict[str, Value] = {}
-        for n, (attribute, type) in enumerate(table.type.fields.items()):
-            column = names[str(n)] = context.new_name()
-            context.lineage[column] = frozenset([Cell(origin, attribute)])
-            if whole:
-                context.verbatim[column] = table
-            fields[attribute] = unpack(pl.col(column), type)
-        b = Builder(context, [origin])
-        _identify(run, b, origin.ordinal)
+        b, frame, row = source.attributes(run.context, frame, whole)
+        _identify(run, b, b.origins[0].ordinal)
         known = Tally(table.rows) if whole and table.rows is not None else tally
-        return b.finish(frame.rename(names), Record(fields), table.type)._replace(tally=known)
+        return b.finish(frame, row, table.type)._replace(tally=known)
 
 
 def _as_row(c: StepChecker, value: Typed, written: Lazy) -> Typed:

@@ -17,8 +17,10 @@ from headrace.plan.check import StepChecker
 from headrace.plan.checker import Lazy, Scope
 from headrace.plan.declarations import Kind, Step
 from headrace.plan.diagnostics import Code, error, listing, plural, warning
+from headrace.plan.spatial import leaves, type_at
 from headrace.plan.typed import Typed
 from headrace.steps import step
+from headrace.steps._spatial_join import spatial_test, with_matches
 
 _MIRRORED = {"=": "=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
@@ -31,7 +33,7 @@ class Join(Step):
     """Pair each row of the left input with the rows of the right one that meet a condition.
 
     A chain enters on the left; end another in `NAME.rhs`, or write `rhs: <- chain`. Put the smaller table on the
-    right. Equalities and ranges between the two sides are indexed. Null and NaN match nothing.
+    right. Equalities, ranges and spatial predicates between the two sides are indexed. Null and NaN match nothing.
 
     Parameters:
         on: The condition, over the attributes of both sides. Without it, every pair matches.
@@ -64,14 +66,15 @@ class Join(Step):
         self.left_only: list[Typed] = []
         self.right_only: list[Typed] = []
         self.rest: list[Typed] = []
+        self.spatial: list[tuple[Typed, str, Typed]] = []  # at most one: a left shape, a predicate, a right shape
         c.inlining = True
         both = x.Pack(c.fields(self.left) | c.fields(self.right))
         for term in _terms(c.folded(c.condition(on, Scope(both)))) if on else ():
             self._file(term)
-        if any(symbol == "=" for _, symbol, _ in self.keys):
+        if any(symbol == "=" for _, symbol, _ in self.keys) and not self.spatial:
             self.method = "equality"
         else:
-            self.method = "range" if self.keys else "cross"
+            self.method = "spatial" if self.spatial else "range" if self.keys else "cross"
             self.waits_for = ("rhs",)
         self._span = c.span
 
@@ -93,6 +96,9 @@ class Join(Step):
             if a.free == {self.left} and b.free == {self.right}:
                 self.keys.append((a, symbol, b))
                 return
+        if not self.spatial and not term.volatile and (test := spatial_test(term, self.left, self.right)):
+            self.spatial.append(test)
+            return
         self.rest.append(term)
 
     def describe(self) -> list[str]:
@@ -101,16 +107,16 @@ class Join(Step):
     def lower(self, run: Services, left: Rows, right: Rows) -> Rows:
         assert self.output is not None
         context, right = run.context, right.renamed(run.context)
+        keys = [*self.keys, *self.spatial]
         left, left_keys, eligible = self._side(
-            context, left, self.left, self.left_only, [a for a, _, _ in self.keys], self.outer
+            context, left, self.left, self.left_only, [a for a, _, _ in keys], self.outer
         )
-        right, right_keys, _ = self._side(
-            context, right, self.right, self.right_only, [b for _, _, b in self.keys], False
-        )
+        right, right_keys, _ = self._side(context, right, self.right, self.right_only, [b for _, _, b in keys], False)
         matched = pl.col(context.new_name())
         lhs = left.frame
         rhs = right.frame.with_columns(pl.lit(True).alias(matched.meta.output_name()))
-        tests = [(a, symbol, b) for (_, symbol, _), a, b in zip(self.keys, left_keys, right_keys, strict=True)]
+        tests = [(a, symbol, b) for (_, symbol, _), a, b in zip(keys, left_keys, right_keys, strict=True)]
+        self._by_right = self.method == "cross" and right.tally.rows > 1 and _holds_coverage(right.type)
         b = Builder(context, left.origins + right.origins, left.identity)
         b.variables |= {self.left: left.row, self.right: right.row}
         if right.identity:
@@ -153,12 +159,17 @@ class Join(Step):
     def _pairs(
         self, b: Builder, lhs: pl.LazyFrame, rhs: pl.LazyFrame, tests: list[Test], how: Literal["inner", "left"]
     ) -> pl.LazyFrame:
+        if self.spatial:
+            lhs, rhs, numbers = with_matches(b, lhs, rhs, tests[-1], self.spatial[0][0].type)
+            tests = [*tests[:-1], numbers]
         equal = [(a, c) for a, symbol, c in tests if symbol == "="]
         ranges = [_ORDERINGS[symbol](a, c) for a, symbol, c in tests if symbol != "="]
         if equal:
             left_on, right_on = zip(*equal, strict=True)
             frame = lhs.join(rhs, left_on=left_on, right_on=right_on, how=how, coalesce=False, maintain_order="left")
             frame = frame.filter(ranges) if ranges else frame
+        elif self._by_right:  # every row meets one coverage before any meets the next, so few need be open at once
+            frame = rhs.join(lhs, how="cross", maintain_order="left_right")
         else:
             frame = lhs.join_where(rhs, ranges) if ranges else lhs.join(rhs, how="cross", maintain_order="left_right")
         for condition in self.rest:
@@ -181,8 +192,17 @@ class Join(Step):
         cause = "the right side has no rows" if not right else "no pair of rows meets the condition"
         if right and any(a.type.base == t.TEXT for a, _, _ in self.keys):
             cause = "text keys must match exactly: look for letter case, spaces, leading zeros, or `1` against `1.0`"
+        if right and self.spatial:
+            cause = (
+                "no two geometries are so related: look for swapped axes or a wrong `crs-name`, with `bookmark info`"
+            )
         message = f"the join matched none of {plural(left, 'row')} on its left with the {right:,} on its right"
         context.warn(warning(Code.DATA, message, self._span, causes=[cause]))
+
+
+def _holds_coverage(row: t.Struct) -> bool:
+    kinds = [getattr(type_at(row, path).base, "kind", "") for path in leaves(row, t.Handle)]
+    return any(kind in ("Coverage", "Bookmark") for kind in kinds)
 
 
 def _terms(condition: Typed) -> Iterator[Typed]:

@@ -7,7 +7,7 @@ from headrace.files import shown
 from headrace.formats import Format, format_named, format_of, options_for
 from headrace.formats.compression import without_compression
 from headrace.formats.split import name_problem, tidied, write_split
-from headrace.formats.tables import Writer
+from headrace.formats.tables import Writer, staged
 from headrace.frames.builder import Builder
 from headrace.frames.rows import Rows, Tally
 from headrace.frames.services import Services
@@ -17,7 +17,8 @@ from headrace.plan.check import StepChecker
 from headrace.plan.checker import AlreadyReported, Lazy, sound
 from headrace.plan.declarations import Kind, Step
 from headrace.plan.diagnostics import Code, error
-from headrace.plan.typed import Typed, literal
+from headrace.plan.spatial import geometry_path, retyped
+from headrace.plan.typed import Typed, convert, literal
 from headrace.steps import step
 
 
@@ -28,7 +29,7 @@ class Save(Step):
     Parameters:
         name: The file's name; the step's name by default. An extension picks the format, and is added if missing.
             `.gz` or `.zst` after it compresses a text format. A name that varies by row gives a file for each value.
-        format: The format. The default is `--format`, or else `csv`.
+        format: The format. The default is `--format`, or else `csv`; for rows with a geometry, `geopackage`.
         options: The format's options, as a struct.
         replace-folder: A folder inside the output folder, or `true` for that itself. After a run that succeeds it holds
             only that run's files, and those whose content is unchanged are not touched.
@@ -59,7 +60,7 @@ class Save(Step):
             given = sound(c.over_rows(name, then=lambda value: c.fit(value, t.TEXT, "`name` of `save`", name.span)))
         self.names: Typed | None = None if given.is_constant else given
         known = _ending(name.syntax) if name and self.names else c.constant(given, "`name` of `save`", str)
-        self._format = _format_for(known, format, c.env.settings.default_format)
+        self._format = _format_for(known, format, c.env.settings.default_format or _usual_format(c.inputs[0]))
         self.format = self._format.name
         self.folder = _replaced(replace_folder)
         if self.folder is not None:
@@ -76,7 +77,9 @@ class Save(Step):
             raise AlreadyReported
         assert self._format.writer
         arguments = options_for(self._format.writer, options or {}, f"the {self.format} writer")
-        self.writer: Writer = self._format.writer(c.inputs[0], **arguments)
+        spatial = getattr(self._format.writer, "takes_geometry", False)
+        self.written = c.inputs[0] if spatial else retyped(c.inputs[0], lambda _: t.TEXT)
+        self.writer: Writer = self._format.writer(self.written, **arguments)
 
     def _file_for(self, name: str) -> str:
         bare, compression = without_compression(name)
@@ -102,12 +105,14 @@ class Save(Step):
         def stage(file: str, tally: Tally) -> Path:
             written.add(file, run)
             run.writing(posixpath.splitext(without_compression(file)[0])[0], Path(file), self.format, tally, details)
-            return run.stage(Path(file))
+            return staged(run, Path(file))
 
-        if self.names is None:
-            self.writer.write(run, rows, stage(self.file, rows.tally))
-            return
         b = Builder.over(rows, self.row, run.context)
+        if self.written != rows.type:
+            rows = rows._replace(row=b.keep(b.lower(convert(self.row, self.written)), full=True), type=self.written)  # type: ignore[arg-type]
+        if self.names is None:
+            self.writer.write(run, rows._replace(frame=b.applied(rows.frame)), stage(self.file, rows.tally))
+            return
         name = b.expr(self.names)
         write_split(run, self.writer, rows, b, name, self._file_for, self.ignore_case, lambda f, n: stage(f, Tally(n)))
 
@@ -150,8 +155,12 @@ def _ending(name: s.Expr) -> str:
     return f"name{name.value}" if isinstance(name, s.Literal) else ""
 
 
-def _format_for(name: str, given: str | None, default: str | None) -> Format:
-    chosen = format_named(given) if given else format_of(name) or format_named(default or "csv")
+def _usual_format(row: t.Struct) -> str:
+    return "csv" if geometry_path(row) is None else "geopackage"
+
+
+def _format_for(name: str, given: str | None, default: str) -> Format:
+    chosen = format_named(given) if given else format_of(name) or format_named(default)
     if chosen.writer is None:
         raise error(Code.OUTPUT, f"the format `{chosen.name}` can be read but not written")
     return chosen

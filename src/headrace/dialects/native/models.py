@@ -32,7 +32,9 @@ def load(request: Request) -> Program:
     else:
         project, name = Project.find(request.project), target
         model = find_model(project, target)
-        text, _ = project.pipeline_text(model)
+        answers = {k: v for k, v in request.parameters.items() if "." in k and model.text("framework") == "wizard"}
+        request = request._replace(parameters={k: v for k, v in request.parameters.items() if k not in answers})
+        text, _ = project.pipeline_text(model, {key: str(getattr(v, "text", v)) for key, v in answers.items()})
     values = ParameterValues(project, model, request)
     declared = list(parameter_defaults(model)) if model else []
     outputs = project.settings.get("output-base-location")
@@ -60,10 +62,16 @@ def find_model(project: Project, name: str) -> Section:
         known = project.sections["model"]
         causes = [f"the project's models are {listing(known)}" if known else "no `project.ini` here defines a model"]
         raise error(Code.PROJECT, f"there is no model or file `{name}`", causes=causes, help=did_you_mean(name, known))
-    project.warn_of_unknown_keys(model, _MODEL_KEYS)
     framework = model.get("framework")
+    if framework and framework.text == "wizard":
+        return model
+    project.warn_of_unknown_keys(model, _MODEL_KEYS)
     if framework and framework.text != "pipeline":
-        raise error(Code.PROJECT, f"a model's `framework` must be `pipeline`, not `{framework.text}`", framework.value)
+        raise error(
+            Code.PROJECT,
+            f"a model's `framework` must be `pipeline` or `wizard`, not `{framework.text}`",
+            framework.value,
+        )
     return model
 
 

@@ -1,7 +1,7 @@
 """A project: `project.ini` and the files that it brings in. A section is checked only when it is used."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from headrace.dialects.native.expressions import parse_expression
@@ -135,8 +135,15 @@ class Project(Library):
                     warning(Code.PROJECT, message, entry.key_span, help=did_you_mean(entry.key, known))
                 )
 
-    def pipeline_text(self, section: Section) -> tuple[Span, Path]:
-        """The pipeline of a model or sub-pipeline section, and the folder of the file that holds it."""
+    def pipeline_text(self, section: Section, answers: Mapping[str, str] = {}) -> tuple[Span, Path]:
+        """The pipeline of a model or sub-pipeline section, and the folder of the file that holds it.
+
+        `answers` take the place of those that a wizard model has saved.
+        """
+        if section.text("framework") == "wizard":
+            from headrace.dialects.native.wizard import expand
+
+            return expand(section, answers, self.warnings), self.base
         source, location = section.get("source"), section.get("location")
         if source and not location:
             return source.value, source.base
@@ -150,6 +157,9 @@ class Project(Library):
         )
 
     # What the checker asks for
+
+    def setting(self, key: str) -> str | None:
+        return self.settings.text(key) or None
 
     def function_names(self) -> Iterable[str]:
         return self.sections["function"]

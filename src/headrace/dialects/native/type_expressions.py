@@ -7,11 +7,13 @@ from headrace.plan import syntax as s
 from headrace.plan import types as t
 from headrace.plan.diagnostics import Code, did_you_mean, error
 from headrace.plan.spans import Span
+from headrace.plan.spatial import Geometry
 
 SIMPLE: dict[str, t.Type] = {
     "text": t.TEXT, "integer": t.INTEGER, "smallint": t.INTEGER, "floating": t.FLOATING, "smallfloat": t.FLOATING,
     "decimal": t.FLOATING, "boolean": t.BOOL, "bool": t.BOOL, "date": t.DATE, "timestamp": t.Timestamp(),
     "anything": t.ANYTHING, "nothing": t.NOTHING, "json": t.JSON,
+    **dict.fromkeys(("geometry", "point", "line", "polygon"), Geometry()),
 }  # fmt: skip
 WRAPPERS: dict[str, Callable[[t.Type], t.Type]] = {
     "nullable": t.Type.or_null,

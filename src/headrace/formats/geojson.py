@@ -1,0 +1,67 @@
+"""GeoJSON."""
+
+import json
+from pathlib import Path
+
+import polars as pl
+
+from headrace.formats import Format, declare
+from headrace.formats._spatial import SpatialWriter
+from headrace.formats.vector import VectorTable
+from headrace.formats.writers import TextWriter
+from headrace.frames.builder import Builder
+from headrace.frames.convert import convert
+from headrace.frames.geometry import spatial
+from headrace.frames.json import as_json
+from headrace.frames.rows import Rows
+from headrace.frames.services import Services
+from headrace.plan import types as t
+from headrace.plan.diagnostics import Code, error
+from headrace.plan.spatial import LONLAT, Geometry, retyped
+
+
+class GeoJsonTable(VectorTable):
+    """A GeoJSON file. The geometry is named `geometry`, and is in EPSG:4326 unless the file says otherwise."""
+
+    title, drivers = "GeoJSON", ("GeoJSON",)
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, None, DATE_AS_STRING="YES")
+
+
+class GeoJsonWriter(SpatialWriter, TextWriter):
+    """GeoJSON in longitude and latitude, to eight decimals. A nested attribute is written under its dotted path."""
+
+    between = b",\n"
+
+    def __init__(self, row: t.Struct) -> None:
+        super().__init__(row, "GeoJSON")
+        if self.crs is None:
+            raise error(Code.OUTPUT, "GeoJSON is in longitude and latitude, and this geometry has no CRS to start from")
+        self.crs = LONLAT
+
+    def cells(self, run: Services, b: Builder, rows: Rows) -> list[pl.Expr]:
+        def cell(column: pl.Expr, type: t.Type) -> pl.Expr:
+            if type.base == t.FLOATING:
+                column = pl.when(column.is_finite()).then(column)
+            plain = retyped(type, lambda _: t.TEXT)
+            return b.column(as_json(b, convert(b, column, type, plain), plain.or_null()).fill_null("null"))
+
+        geometry, cells = self.columns_of(b, rows, cell)
+        shape = spatial(b, "operations.to_geojson", [(geometry, Geometry(LONLAT))], t.TEXT)
+        parts = [pl.lit('{"type":"Feature","geometry":'), shape.fill_null("null"), pl.lit(',"properties":{')]
+        for n, ((name, _), value) in enumerate(zip(self.attributes, cells, strict=True)):
+            parts += [pl.lit(f"{',' * bool(n)}{json.dumps(name, ensure_ascii=False)}:"), value]
+        return [pl.concat_str(*parts, pl.lit("}}")).alias("0")]
+
+    def opening(self) -> bytes:
+        return b'{"type":"FeatureCollection","features":[\n'
+
+    def encode(self, batch: pl.DataFrame) -> bytes:
+        return bytes(batch.to_series().str.join(",\n").cast(pl.Binary).item())
+
+    def closing(self) -> bytes:
+        return b"\n]}\n"
+
+
+declare(Format("geojson", (".geojson",), GeoJsonTable, GeoJsonWriter))

@@ -1,0 +1,5 @@
+"""Geometry, rasters and sampling, a batch at a time. Inside, x is always east and y north, whatever the CRS says."""
+
+from headrace.extras import require
+
+require("shapely", "geo")

@@ -1,0 +1,49 @@
+"""Small NumPy idioms that the other modules share."""
+
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+import polars as pl
+
+Array: TypeAlias = np.ndarray[Any, Any]
+Pairs: TypeAlias = tuple[Array, Array]  # positions in one collection, and the positions in another that go with them
+NO_ROWS = np.empty(0, np.int64)
+
+
+def spread(counts: Array) -> Pairs:
+    """For counts of [2, 0, 1], the owners [0, 0, 2] and their ranks [0, 1, 0]."""
+    owners = np.repeat(np.arange(len(counts)), counts)
+    return owners, np.arange(len(owners)) - np.repeat(np.cumsum(counts) - counts, counts)
+
+
+def chunks(sizes: Array, most: int) -> Iterator[slice]:
+    """Consecutive slices whose sizes add up to about `most`."""
+    cuts = [0, *(np.flatnonzero(np.diff(np.cumsum(sizes) // most)) + 1).tolist(), len(sizes)]
+    return map(slice, cuts, cuts[1:])
+
+
+def joined(parts: list[Pairs]) -> Pairs:
+    return np.concatenate([NO_ROWS, *(i for i, _ in parts)]), np.concatenate([NO_ROWS, *(j for _, j in parts)])
+
+
+def firsts(ordered: Array) -> Array:
+    """Where each run of equal values starts."""
+    return np.flatnonzero(np.diff(ordered, prepend=-1))
+
+
+def gathered(values: pl.Series, positions: Array) -> pl.Series:
+    """The values at `positions`, with null for a negative one."""
+    return values.gather(pl.Series(positions).cast(pl.get_index_type(), strict=False))
+
+
+def extent(boxes: Array) -> Array:
+    """The box around boxes of (west, south, east, north). It is NaN if none is finite."""
+    boxes = boxes[np.isfinite(boxes).all(axis=1)]
+    return np.concatenate([boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)]) if len(boxes) else np.full(4, np.nan)
+
+
+def overlap(boxes: Array, box: Array) -> Array:
+    west, south, east, north = boxes.T
+    meets: Array = (west <= box[2]) & (east >= box[0]) & (south <= box[3]) & (north >= box[1])
+    return meets

@@ -1,0 +1,113 @@
+"""Coordinate reference systems. One is named by text: `EPSG:n` where it has a code, and otherwise its WKT."""
+
+import re
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from headrace.extras import require
+from headrace.geo.arrays import Array
+from headrace.plan.diagnostics import Code, error
+from headrace.plan.printer import shorten
+from headrace.plan.spatial import LONLAT
+
+
+@cache
+def parsed(crs: str) -> Any:
+    pyproj = require("pyproj", "geo")
+    try:
+        return pyproj.CRS.from_user_input(crs)
+    except pyproj.exceptions.CRSError:
+        hint = "name one by its code, such as 'EPSG:4326'"
+        raise error(Code.ARGUMENT, f"`{shorten(crs, 80)}` is not a known CRS", help=hint) from None
+
+
+@cache
+def named(text: str) -> str:
+    """The one name of the CRS that `text` describes."""
+    found = parsed(text)
+    if found.equals(parsed(LONLAT), ignore_axis_order=True):
+        return LONLAT
+    code = found.to_epsg()
+    return f"EPSG:{code}" if code else str(found.to_wkt())
+
+
+def of_file(text: str | None) -> str | None:
+    """`named`, for what a file declares. A plain code is taken on trust, which saves loading PROJ."""
+    if not text or re.match(r'(ENGCRS|LOCAL_CS)\[|GEOGC(RS|S)\["Undefined', text):
+        return None
+    code = re.fullmatch(r'EPSG:(\d+)|.*,AUTHORITY\["EPSG","(\d+)"\]\]', text, re.DOTALL)
+    return f"EPSG:{code[1] or code[2]}" if code else named(text)
+
+
+@cache
+def north_first(crs: str | None) -> bool:
+    """Whether the official axis order puts latitude or northing first."""
+    if crs is None or crs == LONLAT:
+        return crs is not None
+    first, second = parsed(crs).axis_info[:2]
+    return first.name.lower().startswith("northing") or (first.direction, second.direction) == ("north", "east")
+
+
+@cache
+def is_geographic(crs: str | None) -> bool:
+    return crs is not None and (crs == LONLAT or bool(parsed(crs).is_geographic))
+
+
+def in_degrees(crs: str | None, box: Array) -> bool:
+    """`is_geographic`, without loading PROJ for data whose extent rules it out."""
+    return bool(np.abs(box).max() <= 720) and is_geographic(crs)
+
+
+@cache
+def is_metric(crs: str) -> bool:
+    """Whether lengths in this CRS are near enough to metres on the ground. Those of world maps are not."""
+    found = parsed(crs)
+    found = found.sub_crs_list[0] if found.is_compound else found
+    found = found.source_crs if found.is_bound else found
+    if not found.is_projected or found.axis_info[0].unit_conversion_factor != 1:
+        return False
+    world = "Popular Visual|Mercator|Equidistant Cyl|Lambert Cyl|Mollweide|Robinson|Sinusoidal|Equal Earth"
+    return not re.match(world, found.coordinate_operation.method_name)
+
+
+@cache
+def _transformer(source: str, target: str) -> Any:
+    pyproj = require("pyproj", "geo")
+    try:
+        return pyproj.Transformer.from_crs(parsed(source), parsed(target), always_xy=True)
+    except pyproj.exceptions.ProjError:
+        message = f"there is no way to reproject from {parsed(source).name} to {parsed(target).name}"
+        raise error(Code.DATA, message) from None
+
+
+def transform(x: Array, y: Array, source: str | None, target: str | None) -> tuple[Array, Array]:
+    """Coordinates in another CRS. Those that have no place there become NaN."""
+    if source == target or source is None or target is None or not len(x):
+        return x, y
+    x, y = map(np.asarray, _transformer(source, target).transform(*((x, y) if len(x) > 1 else (list(x), list(y)))))
+    lost = np.isinf(x) | np.isinf(y)
+    x[lost] = y[lost] = np.nan
+    return x, y
+
+
+def utm_codes(longitude: Array, latitude: Array) -> Array:
+    """The EPSG code of each place's UTM zone, or of the polar system beyond the zones."""
+    longitude, latitude = np.nan_to_num(longitude), np.nan_to_num(latitude)
+    zone = np.where((latitude > 84) | (latitude < -80), 61, (longitude + 180) % 360 // 6 + 1)
+    codes: Array = (np.where(latitude < 0, 32700, 32600) + zone).astype(np.int64)
+    return codes
+
+
+def units_per_metre(crs: str | None, x: Array, y: Array, metres: Array) -> tuple[Array, Array]:
+    """At least how far east and north, in the CRS's units, these distances reach from these places."""
+    if crs is None or is_metric(crs):
+        return metres, metres
+    degrees = metres / 110_000
+    latitude = y if is_geographic(crs) else transform(x, y, crs, LONLAT)[1]
+    stretch = 1 / np.cos(np.radians(np.minimum(np.abs(latitude) + degrees, 89.9)))
+    if is_geographic(crs):
+        return np.minimum(degrees * stretch, 180), degrees
+    reach = metres * stretch * 1.01 / parsed(crs).axis_info[0].unit_conversion_factor
+    return reach, reach

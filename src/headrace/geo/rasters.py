@@ -1,0 +1,257 @@
+"""Rasters as coverages. Cells are read a tile at a time, when something is sampled there."""
+
+import os
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+import shapely
+
+from headrace.extras import require
+from headrace.files import shown
+from headrace.geo import crs as systems
+from headrace.geo.arrays import Array, Pairs, extent
+from headrace.geo.coverages import Features
+from headrace.geo.grids import Grid
+from headrace.geo.shapes import Shapes
+from headrace.geo.wkb import column_of_rings
+from headrace.plan.diagnostics import Code, HeadraceError, error, listing
+from headrace.plan.spans import Place
+from headrace.plan.spatial import LONLAT
+
+_TILE_BITS = 18  # a tile has about 2 ** 18 cells
+_FORMATS = {"GTiff": "a GeoTIFF", "AAIGrid": "an ASCII grid", "netCDF": "a netCDF grid"}
+_QUIETLY = threading.Lock()
+
+
+class Raster(Features):
+    """One band of a file. Cells are numbered along the rows. Values are unpacked, and no-data is null."""
+
+    def __init__(self, path: Path, driver: str, band: int | None, layer: str | None, most_bytes: int) -> None:
+        self.name, self.files, self.driver = shown(path), (path,), driver
+        self._source = os.path.abspath(path)
+        if driver == "netCDF":
+            self._choose_variable(layer)
+        with self._opened() as file:
+            self._describe(file, band)
+            self.crs = systems.of_file(file.crs and file.crs.to_wkt())
+            if self.crs is None and any(unit.startswith("degree") for unit in _axis_units(file)):
+                self.crs = LONLAT
+        self._lock = threading.Lock()
+        self._across = ((self.width - 1) >> self._column_bits) + 1
+        tiles = self._across * (((self.height - 1) >> self._row_bits) + 1)
+        shape = (1 << self._row_bits, 1 << self._column_bits)
+        self._tile_bytes = shape[0] * shape[1] * self._dtype.itemsize
+        self._pool_shape = (min(tiles, max(4, most_bytes // self._tile_bytes)), *shape)
+        self._pool = np.empty(0)
+        self._slot_of = np.full(tiles, -1, np.int64)
+        self._tile_in = np.full(self._pool_shape[0], -1, np.int64)
+
+    def _describe(self, file: Any, band: int | None) -> None:
+        if file.transform.is_identity or file.transform.is_degenerate:
+            raise self._refusal("it does not say where its cells are, or they are not evenly spaced")
+        if band is None and file.count > 1 and self.driver == "netCDF":
+            raise self._refusal(f"it has {file.count} steps of time or height", "choose one with `band`, from 1")
+        self.band = 1 if band is None else band
+        if not 1 <= self.band <= file.count:
+            raise self._refusal(f"it has no band {self.band}: its bands run from 1 to {file.count}")
+        n = self.band - 1
+        self.width, self.height = file.width, file.height
+        self.grid = Grid(*file.transform[:6], (file.width, file.height))  # type: ignore[call-arg]
+        x, y = self.grid.place(np.array([0, 0, 1, 1]) * file.width, np.array([0, 1, 0, 1]) * file.height)
+        self.bounds, self.spacing = extent(np.stack([x, y, x, y], axis=1)), max(file.res)
+        self.scale, self.offset, self._no_data = file.scales[n], file.offsets[n], file.nodatavals[n]
+        self._masked = any(flag.name == "per_dataset" for flag in file.mask_flag_enums[n])
+        self._dtype = np.dtype("float64" if self._masked else file.dtypes[n])
+        rows, columns = file.block_shapes[n]
+        self._column_bits = min(max(_TILE_BITS // 2, (columns - 1).bit_length()), (file.width - 1).bit_length())
+        self._row_bits = max(_TILE_BITS - self._column_bits, min((rows - 1).bit_length(), 24 - self._column_bits), 0)
+        self._row_bits = min(self._row_bits, (file.height - 1).bit_length())
+
+    def _choose_variable(self, layer: str | None) -> None:
+        with self._opened() as file:
+            own = [file.tags(1).get("NETCDF_VARNAME", "")] if file.count else []
+            names = [name.rpartition(":")[2] for name in file.subdatasets] or own
+        grids = [name for name in names if not name.endswith(("_bnds", "_bounds"))]
+        if layer not in names and (layer or len(grids) != 1):
+            problem = f"it has no variable `{layer}`" if layer else "it does not hold just one gridded variable"
+            raise self._refusal(problem, f"choose one of {listing(grids)} with `layer`")
+        self._source = f'NETCDF:"{self._source}":{layer or grids[0]}'
+
+    def _refusal(self, cause: str, help: str | None = None) -> HeadraceError:
+        message = f"this cannot be read as {_FORMATS[self.driver]}"
+        return error(Code.INPUT, message, Place(self.name), causes=[cause], help=help)
+
+    @contextmanager
+    def _opened(self) -> Iterator[Any]:
+        """The file, open only while it is read: a model may sample more rasters than a process can keep open."""
+        rasterio = require("rasterio", "geo")
+        options = {"GTiff": {"NUM_THREADS": os.environ.get("POLARS_MAX_THREADS", "ALL_CPUS")}}
+        options["AAIGrid"] = {"DATATYPE": "Float64"}
+        try:
+            with rasterio.Env(GDAL_CACHEMAX=64 << 20):
+                with _QUIETLY, warnings.catch_warnings():
+                    warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
+                    file = rasterio.open(self._source, driver=self.driver, **options.get(self.driver, {}))
+                with file:
+                    yield file
+        except rasterio.errors.RasterioError as refusal:
+            raise self._refusal(str(refusal.__cause__ or refusal).replace(self._source, self.name)) from None
+
+    def _window(self, file: Any, column: int, row: int, columns: int, rows: int) -> Array:
+        window = ((row, min(row + rows, self.height)), (column, min(column + columns, self.width)))
+        cells: Array = file.read(self.band, window=window, out_dtype=self._dtype)
+        if self._masked:
+            cells[file.read_masks(self.band, window=window) == 0] = np.nan if self._no_data is None else self._no_data
+        return cells
+
+    # The tiles in memory
+
+    @property
+    def weight(self) -> int:
+        return int((self._tile_in >= 0).sum()) * self._tile_bytes
+
+    def _load(self, tiles: Array) -> None:
+        """Have these tiles in the pool, in place of any others."""
+        missing = tiles[self._slot_of[tiles] < 0]
+        if not len(missing):
+            return
+        if not len(self._pool):
+            self._pool = np.empty(self._pool_shape, self._dtype)
+        slots = np.flatnonzero(~np.isin(self._tile_in, tiles))
+        slots = slots[np.argsort(self._tile_in[slots] >= 0, kind="stable")[: len(missing)]]
+        self._slot_of[self._tile_in[slots][self._tile_in[slots] >= 0]] = -1
+        self._tile_in[slots] = -1
+        _, height, width = self._pool_shape
+        # Neighbours in a row are read together, so that GDAL can decompress on several cores.
+        breaks = np.flatnonzero((np.diff(missing) != 1) | (missing[1:] % self._across % 16 == 0)) + 1
+        with self._opened() as file:
+            for run, places in zip(np.split(missing, breaks), np.split(slots, breaks), strict=True):
+                down, across = divmod(int(run[0]), self._across)
+                cells = self._window(file, across * width, down * height, len(run) * width, height)
+                for n, slot in enumerate(places):
+                    part = cells[:, n * width : (n + 1) * width]
+                    self._pool[slot, : part.shape[0], : part.shape[1]] = part
+                self._slot_of[run], self._tile_in[places] = places, run
+
+    def _stored(self, column: Array, row: Array) -> Array:
+        """Cells as the file holds them."""
+        slots, height, width = self._pool_shape
+        tile = (row >> self._row_bits) * self._across + (column >> self._column_bits)
+        inside = ((row & (height - 1)) << self._column_bits) | (column & (width - 1))
+        needed = np.zeros(len(self._slot_of), bool)
+        needed[tile] = True
+        tiles = np.flatnonzero(needed)
+        cells = np.empty(len(tile), self._dtype)
+        with self._lock:
+            tiles = tiles[np.argsort(self._slot_of[tiles] < 0, kind="stable")]  # use what is here before it is lost
+            for start in range(0, len(tiles), slots):
+                self._load(tiles[start : start + slots])
+                rows = slice(None) if len(tiles) <= slots else np.isin(tile, tiles[start : start + slots])
+                cells[rows] = self._pool.reshape(-1).take(self._slot_of[tile[rows]] * (height * width) + inside[rows])
+        return cells
+
+    def _has_data(self, cells: Array) -> Array:
+        if self._no_data is None or np.isnan(self._no_data):
+            return np.asarray(cells == cells)
+        with np.errstate(over="ignore"):
+            return np.asarray(cells != (self._dtype.type(self._no_data) if self._dtype.kind == "f" else self._no_data))
+
+    def _unpacked(self, cells: Array) -> Array:
+        numbers = cells.astype(np.float64)
+        if self.scale != 1 or self.offset:
+            divisor = round(1 / self.scale) if 0 < self.scale < 1 else 0
+            # A scale of 0.01 is meant as a hundredth: dividing gives 0.35 where multiplying gives 0.35000000000000003.
+            decimal = divisor and np.float32(1 / divisor) == np.float32(self.scale)
+            numbers = (numbers / divisor if decimal else numbers * self.scale) + self.offset
+        return numbers
+
+    def _sampled(self, inside: Array, column: Array, row: Array) -> pl.Series:
+        cells = self._stored(column, row)
+        numbers, known = np.zeros(len(inside)), inside.copy()
+        numbers[inside], known[inside] = self._unpacked(cells), self._has_data(cells)
+        return pl.select(pl.when(pl.Series(known)).then(pl.Series(numbers))).to_series()
+
+    def _under(self, x: Array, y: Array) -> tuple[Array, Array, Array]:
+        """Which places are on the raster, and the columns and rows of those."""
+        column, row = self.grid.position(x, y)
+        inside = (column >= 0) & (column < self.width) & (row >= 0) & (row < self.height)
+        return inside, column[inside].astype(np.int64), row[inside].astype(np.int64)
+
+    # As a coverage
+
+    def centroid(self, shapes: Shapes) -> pl.Series:
+        if self.wraps:
+            return super().centroid(shapes)
+        return self._sampled(*self._under(*systems.transform(*shapes.centres, shapes.crs, self.crs)))
+
+    def at(self, x: Array, y: Array) -> Array:
+        inside, column, row = self._under(x, y)
+        found = np.full(len(x), -1)
+        found[inside] = np.where(self._has_data(self._stored(column, row)), row * self.width + column, -1)
+        return found
+
+    def values(self, numbers: Array) -> pl.Series:
+        row, column = np.divmod(numbers[numbers >= 0], self.width)
+        return self._sampled(numbers >= 0, column, row)
+
+    def _filled(self, windows: Array) -> Iterator[Pairs]:
+        for owner, column, row in self.grid.cells(windows):
+            filled = self._has_data(self._stored(column, row))
+            yield owner[filled], row[filled] * self.width + column[filled]
+
+    def candidates(self, boxes: Array, shapes: Shapes | None = None) -> Iterator[Pairs]:
+        return self._filled(self.grid.narrowed(self.grid.windows(boxes), shapes))
+
+    def may_touch(self, boxes: Array) -> Array:
+        windows, hopeful = self.grid.windows(boxes), np.zeros(len(boxes), bool)
+        large = windows[3] * windows[4] > 256
+        hopeful[windows[0, large]] = True
+        for owner, _ in self._filled(windows[:, ~large]):
+            hopeful[owner] = True
+        return hopeful
+
+    def features(self, numbers: Array) -> Shapes:
+        return Shapes(self.crs, self.grid.outlines(*np.divmod(numbers, self.width)[::-1]))
+
+    def squares(self, numbers: Array) -> pl.Series:
+        """`features`, as a geometry column."""
+        row, column = np.divmod(numbers[:, None], self.width)
+        across, down = np.array([[0, 0, 1, 1, 0], [0, 1, 1, 0, 0]])
+        return column_of_rings(*self.grid.place(column + across, row + down))
+
+    def meet(self, shapes: Shapes, numbers: Array) -> Array:
+        shapely.prepare(shapes.objects)
+        return np.asarray(shapely.intersects(shapes.objects, self.features(numbers).raw))
+
+    def cut(self, shapes: Shapes, numbers: Array) -> tuple[Array, Shapes]:
+        return self.grid.cut(shapes, *np.divmod(numbers, self.width)[::-1])
+
+    def share_ground(self, shapes: Shapes, numbers: Array) -> tuple[Array, Shapes]:
+        if not (shapes.dimensions == 2).all():
+            return self.cut(shapes, numbers)
+        kept = np.flatnonzero(self.meet(shapes, numbers))
+        x, y = self.grid.place(numbers[kept] % self.width + 0.5, numbers[kept] // self.width + 0.5)
+        real = shapely.intersects_xy(shapes.objects[kept], x, y)
+        real[~real] = ~shapely.touches(shapes.objects[kept[~real]], self.features(numbers[kept[~real]]).raw)
+        return kept[real], Shapes(self.crs, xy=(x[real], y[real]))
+
+    def cells(self) -> Iterator[tuple[Array, Array]]:
+        """The numbers and values of the cells that have data, some rows at a time."""
+        rows = max(1, (1 << _TILE_BITS) // self.width)
+        for row in range(0, self.height, rows * 16):
+            with self._opened() as file:
+                block = self._window(file, 0, row, self.width, rows * 16).ravel()
+            for start in range(0, len(block), rows * self.width):
+                filled = start + np.flatnonzero(self._has_data(block[start : start + rows * self.width]))
+                yield filled + row * self.width, self._unpacked(block[filled])
+
+
+def _axis_units(file: Any) -> list[str]:
+    axes = ("lon", "longitude", "x", "lat", "latitude", "y")
+    return [unit for key, unit in file.tags().items() if key.lower() in [f"{axis}#units" for axis in axes]]

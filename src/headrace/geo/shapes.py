@@ -1,0 +1,240 @@
+"""A batch of geometries in one CRS."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+import shapely
+
+from headrace.geo import crs as systems
+from headrace.geo.arrays import Array, extent
+from headrace.geo.wkb import Rings, column_of_points, column_of_wkb, wkb_of_column
+from headrace.plan.spatial import LONLAT
+
+
+class ShapeFault(Exception):
+    """Something is wrong with the geometries at `rows` of a batch. `describe` says what, for one of them."""
+
+    def __init__(self, rows: Array, describe: Callable[[int], str], help: str | None = None) -> None:
+        self.rows, self.describe, self.help = rows, describe, help
+
+
+class Shapes:
+    """Points as two arrays, or any shapes as WKB or Shapely objects. A missing one is NaN or None."""
+
+    def __init__(
+        self,
+        crs: str | None,
+        objects: Array | None = None,
+        *,
+        xy: tuple[Array, Array] | None = None,
+        wkb: pl.Series | None = None,
+    ) -> None:
+        self.crs, self.xy, self._objects, self._wkb = crs, xy, objects, wkb
+
+    @classmethod
+    def of(cls, column: pl.Series, crs: str | None) -> "Shapes":
+        x, y, wkb = column.struct.unnest()
+        if wkb.null_count() == len(wkb):
+            return cls(crs, xy=(x.to_numpy(), y.to_numpy()))
+        return cls(crs, wkb=wkb_of_column(column))
+
+    def column(self) -> pl.Series:
+        if self.xy:
+            return column_of_points(*self.xy)
+        if self._wkb is not None:
+            return column_of_wkb(self._wkb)
+        return column_of_wkb(pl.Series(shapely.to_wkb(self.raw, flavor="iso", byte_order=1).tolist(), dtype=pl.Binary))
+
+    def __len__(self) -> int:
+        return len(self.xy[0] if self.xy else self.raw if self._wkb is None else self._wkb)
+
+    @property
+    def raw(self) -> Array:
+        """Shapely objects with the coordinates as given."""
+        if self._objects is None and self.xy:
+            self._objects = np.asarray(shapely.points(*self.xy))
+            self._objects[np.isnan(self.xy[0])] = None
+        elif self._objects is None:
+            assert self._wkb is not None
+            self._objects = _parsed(self._wkb)
+        return self._objects
+
+    @cached_property
+    def objects(self) -> Array:
+        """Shapely objects to compute with: one that crosses the 180th meridian runs on past 180 degrees."""
+        if self.xy:
+            return self.raw
+        crossing, unwrapped = self.crossing()
+        if not len(crossing):
+            return self.raw
+        objects = self.raw.copy()
+        objects[crossing] = repaired(unwrapped)  # parts that were split at the meridian now share an edge
+        return objects
+
+    def crossing(self) -> tuple[Array, Array]:
+        """The shapes that lie across the seam of longitude, and those shapes with their west part moved east."""
+        boxes = shapely.bounds(self.raw)
+        wide = np.flatnonzero(boxes[:, 2] - boxes[:, 0] > 180)
+        if not len(wide) or not systems.in_degrees(self.crs, extent(boxes)):
+            return wide[:0], self.raw[:0]
+        middle = np.repeat((boxes[wide, 0] + boxes[wide, 2]) / 2, shapely.get_num_coordinates(self.raw[wide]))
+        moved = _moved(self.raw[wide], lambda x, y: (np.where(x < middle, x + 360, x), y))
+        west, _, east, _ = shapely.bounds(moved).T
+        narrow = (east > west) & (east - west < 90)
+        return wide[narrow], moved[narrow]
+
+    @cached_property
+    def rings(self) -> tuple[Rings, Array] | None:
+        """The shapes that can be measured straight from their WKB, with their bounds, if that saves parsing them."""
+        if self._wkb is None or self._objects is not None or len(self._wkb) < 256:
+            return None
+        rings = Rings.among(self._wkb)
+        if not len(rings.rows):
+            return None
+        boxes = rings.bounds()
+        wide = (boxes[:, 2] - boxes[:, 0]).max() > 180
+        return None if wide and systems.in_degrees(self.crs, extent(boxes)) else (rings, boxes)
+
+    @cached_property
+    def bounds(self) -> Array:
+        """West, south, east and north of each."""
+        if self.xy:
+            return np.stack([*self.xy, *self.xy], axis=1)
+        if not self.rings:
+            return np.asarray(shapely.bounds(self.objects))
+        boxes = np.full((len(self), 4), np.nan)
+        boxes[self.rings[0].rows] = self.rings[1]
+        rest = np.flatnonzero(np.isnan(boxes[:, 0]))
+        boxes[rest] = shapely.bounds(self.take(rest).objects)
+        return boxes
+
+    @cached_property
+    def centres(self) -> tuple[Array, Array]:
+        if self.xy:
+            return self.xy
+        x, y = np.full((2, len(self)), np.nan)
+        if self.rings:
+            x[self.rings[0].rows], y[self.rings[0].rows] = self.rings[0].centroids()
+        rest = np.flatnonzero(np.isnan(x))
+        x[rest], y[rest] = shapely.bounds(shapely.centroid((self.take(rest) if self.rings else self).objects)).T[:2]
+        return x, y
+
+    @property
+    def dimensions(self) -> Array:
+        return np.zeros(len(self), np.int32) if self.xy else np.asarray(shapely.get_dimensions(self.raw))
+
+    def parsed(self) -> "Shapes":
+        """These shapes, with their objects made now, so that `take` shares them between repeated rows."""
+        if not self.xy:
+            _ = self.objects
+        return self
+
+    def take(self, rows: Array) -> "Shapes":
+        if self.xy:
+            return Shapes(self.crs, xy=(self.xy[0][rows], self.xy[1][rows]))
+        if self._objects is None and self._wkb is not None:
+            return Shapes(self.crs, wkb=self._wkb.gather(rows))
+        taken = Shapes(self.crs, self.raw[rows])
+        taken.objects = self.objects[rows]
+        return taken
+
+    def moved(self, move: Callable[[Array, Array], tuple[Array, Array]], crs: str | None) -> "Shapes":
+        """These shapes with `move` applied to their coordinates. One that loses a coordinate to NaN is missing."""
+        return Shapes(crs, xy=move(*self.xy)) if self.xy else Shapes(crs, _moved(self.raw, move))
+
+    def to(self, crs: str | None) -> "Shapes":
+        if crs == self.crs or crs is None:
+            return self
+        return self.moved(lambda x, y: systems.transform(x, y, self.crs, crs), crs)
+
+    def shifted(self, east: Array | float, north: Array | float = 0.0) -> "Shapes":
+        if not (np.any(east) or np.any(north)):
+            return self
+        if self.xy:
+            return Shapes(self.crs, xy=(self.xy[0] + east, self.xy[1] + north))
+        counts = shapely.get_num_coordinates(self.objects)
+        dx, dy = (np.repeat(np.broadcast_to(step, len(self)), counts) for step in (east, north))
+        shifted = Shapes(self.crs, _moved(self.objects, lambda x, y: (x + dx, y + dy)))
+        shifted.objects = shifted.raw
+        return shifted
+
+    def swapped(self) -> "Shapes":
+        return self.moved(lambda x, y: (y, x), self.crs)
+
+    def bounds_in(self, crs: str | None) -> Array:
+        """Boxes that hold the shapes in another CRS, made without reprojecting every vertex."""
+        if crs == self.crs:
+            return self.bounds
+        if self.xy:
+            return self.to(crs).bounds
+        corners = self.bounds[:, [0, 0, 2, 2]].ravel(), self.bounds[:, [1, 3, 1, 3]].ravel()
+        x, y = (axis.reshape(-1, 4) for axis in systems.transform(*corners, self.crs, crs))
+        margin = np.maximum(np.ptp(x, axis=1), np.ptp(y, axis=1)) / 4
+        return np.stack([x.min(1) - margin, y.min(1) - margin, x.max(1) + margin, y.max(1) + margin], axis=1)
+
+    def metric_frames(self) -> Iterator[tuple[str | None, Array]]:
+        """The CRSs in which to measure these shapes in metres, each with its rows: their own, or else UTM zones."""
+        if self.crs is None or systems.is_metric(self.crs):
+            yield self.crs, np.arange(len(self))
+            return
+        codes = systems.utm_codes(*systems.transform(*self.centres, self.crs, LONLAT))
+        for code in np.unique(codes):
+            yield f"EPSG:{code}", np.flatnonzero(codes == code)
+
+    def on_earth(self) -> "Shapes":
+        """These shapes, unless one has a latitude that cannot be."""
+        if systems.is_geographic(self.crs):
+            latitude = np.abs(self.bounds[:, 1::2]).max(axis=1, initial=0)
+            if len(rows := np.flatnonzero(latitude > 90.000001)):
+                hint = "the axes may be swapped (`create_point` and WKT put latitude first), or the CRS may be wrong"
+                raise ShapeFault(rows, lambda row: f"{latitude[row]:.10g} degrees is not a latitude", hint)
+        return self
+
+
+class Pieces(NamedTuple):
+    """A list for each row of a batch: the items, and in ascending order the row that each belongs to."""
+
+    rows: Array
+    items: "Shapes | pl.Series"
+
+
+def concatenated(parts: list[Shapes], crs: str | None) -> Shapes:
+    if parts and all(part.xy for part in parts):
+        x, y = (np.concatenate([part.centres[axis] for part in parts]) for axis in (0, 1))
+        return Shapes(crs, xy=(x, y))
+    return Shapes(crs, np.concatenate([np.empty(0, object), *(part.raw for part in parts)]))
+
+
+def repaired(objects: Array) -> Array:
+    """Valid shapes that cover the same ground."""
+    broken = ~shapely.is_valid(objects)
+    objects = objects.copy()
+    objects[broken] = shapely.make_valid(objects[broken], method="structure")
+    return objects
+
+
+def _parsed(wkb: pl.Series) -> Array:
+    if len(wkb) > 16 and (wkb.bin.size().mean() or 0) > 2048:  # type: ignore[operator]
+        # Rows that were given the same detailed region share one object.
+        marks = pl.struct(pl.first().bin.size(), pl.first().hash().alias("digest")).rank("dense")
+        _, first, inverse = np.unique(wkb.to_frame().select(marks).to_series().to_numpy(), True, True)
+        if len(first) < len(wkb):
+            return np.asarray(_parsed(wkb.gather(first))[inverse])
+    objects: Array = shapely.from_wkb(wkb.to_numpy(), on_invalid="fix")
+    if len(rows := np.flatnonzero(shapely.is_missing(objects) & wkb.is_not_null().to_numpy())):
+        raise ShapeFault(rows, lambda _: "this geometry is damaged, or of a kind that cannot be read")
+    return objects
+
+
+def _moved(objects: Array, move: Callable[[Array, Array], tuple[Array, Array]]) -> Array:
+    heights = bool(shapely.has_z(objects).any())
+    coordinates, owners = shapely.get_coordinates(objects, include_z=heights, return_index=True)
+    coordinates[:, :2] = np.stack(move(coordinates[:, 0], coordinates[:, 1]), axis=1)
+    lost = np.isnan(coordinates[:, 0])
+    coordinates[lost] = 0
+    result: Array = shapely.set_coordinates(objects.copy(), coordinates)
+    result[owners[lost]] = None
+    return result
