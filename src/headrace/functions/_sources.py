@@ -131,7 +131,8 @@ class Source(NamedTuple):
     def raster(self, context: Context, most_bytes: int) -> "Raster":
         raster: Raster = self.table.raster(most_bytes)  # type: ignore[attr-defined]
         raster.crs = self.crs
-        context.side_inputs.append((self.table, Tally()))
+        raster.on_read = (cells := Tally()).add
+        context.side_inputs.append((self.table, cells))
         return raster
 
 

@@ -3,7 +3,7 @@
 import os
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -42,6 +42,7 @@ class Raster(Features):
             self.crs = systems.of_file(file.crs and file.crs.to_wkt())
             if self.crs is None and any(unit.startswith("degree") for unit in _axis_units(file)):
                 self.crs = LONLAT
+        self.on_read: Callable[[int], object] = int  # told how many cells each read takes
         self._lock = threading.Lock()
         self._across = ((self.width - 1) >> self._column_bits) + 1
         tiles = self._across * (((self.height - 1) >> self._row_bits) + 1)
@@ -106,6 +107,7 @@ class Raster(Features):
     def _window(self, file: Any, column: int, row: int, columns: int, rows: int) -> Array:
         window = ((row, min(row + rows, self.height)), (column, min(column + columns, self.width)))
         cells: Array = file.read(self.band, window=window, out_dtype=self._dtype)
+        self.on_read(cells.size)
         if self._masked:
             cells[file.read_masks(self.band, window=window) == 0] = np.nan if self._no_data is None else self._no_data
         return cells
