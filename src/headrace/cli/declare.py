@@ -74,12 +74,12 @@ EVERYWHERE = (
 )
 PARAMETERS = (
     option("-p", "--param", type=assignment, action="append", default=[], metavar="NAME=VALUE", help="set a parameter"),
-    option("--parameters", type=Path, metavar="FILE", help="read parameters from a file"),
+    option("--parameters", "--params-file", type=Path, metavar="FILE", help="read parameters from a file"),
 )
 LOADING = (
     *PARAMETERS,
     option("--dialect", metavar="NAME", help="the target's language, where its content does not say"),
-    option("-f", "--format", metavar="NAME", help="the default format of the outputs"),
+    option("-f", "--format", metavar="NAME", help="the default format of the outputs; or a YAML file of parameters"),
     option("--detect-types", action="store_true", help="read CSV columns of numbers as Floating"),
     option("--no-translate", action="store_true", help="run Python functions as written, row by row"),
 )

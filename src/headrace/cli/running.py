@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from headrace.engine.record import Run
 
 _MOST_LINES = 20
+_PARAMETER_FILES = (".yaml", ".yml", ".json", ".ini")  # `-f` names one of these, or else a format
 
 
 def request_of(arguments: Namespace, is_text: bool = False) -> Request:
@@ -34,6 +35,8 @@ def request_of(arguments: Namespace, is_text: bool = False) -> Request:
 
 
 def pipeline_of(arguments: Namespace, is_text: bool = False) -> Pipeline:
+    if arguments.format and Path(arguments.format).suffix.lower() in _PARAMETER_FILES:
+        arguments.parameters, arguments.format = Path(arguments.format), None
     settings = Settings(
         default_format=arguments.format, detect_types=arguments.detect_types, translate=not arguments.no_translate
     )

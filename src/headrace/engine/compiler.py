@@ -153,6 +153,12 @@ class Compiler:
         if self.limit is None:
             self.transaction.remove(self.output_folder / target)
 
+    def withdraw(self, target: Path) -> None:
+        self.writings[:] = [writing for writing in self.writings if writing.target != target]
+        self.transaction.unstage(self.output_folder / target)
+        if (self.output_folder / target).is_file():
+            self.remove(target)
+
     def replace_folder(self, folder: Path) -> None:
         self.replaced.append(self.output_folder / folder)
 

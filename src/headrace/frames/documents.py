@@ -15,6 +15,7 @@ import msgspec
 import polars as pl
 
 from headrace.frames.context import RowFault
+from headrace.schemas import can_name_a_field
 
 MAX_DEPTH = 500  # arrays and objects inside one another
 STRING = r'"(?:[^"\\]|\\.)*"'
@@ -141,11 +142,6 @@ class Members:
                 parts[key].append(PLAIN.encode_lines(values))
         found = {key: lines_of(b"".join(texts)) for key, texts in parts.items()}
         return [found[key] for key in self.keys]
-
-
-def can_name_a_field(key: str) -> bool:
-    """Whether msgspec lets a field of a Struct have this name."""
-    return not re.search(r'[\x00-\x1f"\\]', key)
 
 
 def needs_escapes(texts: pl.Series) -> pl.Series:

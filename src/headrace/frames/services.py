@@ -72,6 +72,9 @@ class Services(Protocol):
     def on_commit(self, action: Callable[[], object]) -> None:
         """Do something that cannot be staged, once all rows have flowed and just before files are put in place."""
 
+    def withdraw(self, target: Path) -> None:
+        """Take back a staged output, and delete the file that it would have replaced."""
+
     def writing(self, name: str, target: Path, format: str, tally: Tally, details: Mapping[str, Any]) -> None:
         """Record a staged file as one of the run's outputs."""
 

@@ -14,9 +14,10 @@ from headrace.frames.builder import Builder
 from headrace.frames.context import RowFault
 from headrace.frames.json import Style, as_json, member
 from headrace.frames.lists import regrouped
-from headrace.frames.values import Value
-from headrace.functions._declare import Text, builtin, op, rule
+from headrace.frames.values import Value, dtype_of
+from headrace.functions._declare import Text, TextArg, builtin, op, rule
 from headrace.functions.logic import PRESENT, choose
+from headrace.functions.operators import unless_null
 from headrace.plan import typed as x
 from headrace.plan import types as t
 from headrace.plan.checker import Checker
@@ -126,7 +127,9 @@ def dig(c: Checker, value: Typed, step: str | int) -> Typed:
         if step in base.typed:
             field = x.field(value, step)
             gone = value.type.is_nullable and not base.fields[step].is_nullable
-            return omit_null.rule(c, field) if gone else field
+            if gone or not value.type.is_nullable or t.may_be_absent(field.type):
+                return c.call("omit_null", field) if gone and field.type.base != t.JSON else field
+            return unless_null(c, [value], lambda whole: c.call("to_json", x.field(whole, step)))
         return dig(c, x.field(value, t.REST), step) if base.is_open else NO_VALUE
     if isinstance(base, t.MapOf) or (isinstance(base, t.ListOf) and isinstance(step, int)):
         return dig(c, c.call("to_json", value), step)
@@ -243,25 +246,57 @@ def items_of(column: pl.Series) -> pl.Series:
 
 
 @rule()
-def json_entries(c: Checker, value: Typed) -> Typed:
+def json_entries(c: Checker, value: Typed, arrays: bool = False) -> Typed:
     """The members of an object, as a list of `{key, value}`. Any other value gives null.
+
+    With `arrays`, an array's items count too, under their positions, and each entry has its `index` from 0.
 
     Examples:
         json_entries({a: 'x'})   => [{key=a, value=x}] : Nullable(List({key=>Text, value=>Json}))
     """
-    return c.emit(_entries, t.ListOf(t.Struct({"key": t.TEXT, "value": t.JSON})).or_null(), c.call("to_json", value))
+    entry = t.Struct({"key": t.TEXT, "value": t.JSON} | ({"index": t.INTEGER} if arrays else {}))
+    return c.emit(_entries, t.ListOf(entry).or_null(), c.call("to_json", value), arrays=arrays)
 
 
 @op(nulls="propagate")
-def _entries(b: Builder, value: pl.Expr) -> pl.Expr:
-    def entries(column: pl.Series) -> pl.Series:
-        found: list[dict[str, Any]] = d.decoded(d.objects(column))
-        keys = pl.Series([key for members in found for key in members], dtype=pl.String)
-        values = d.encoded([value for members in found for value in members.values()])
-        lengths = pl.Series(map(len, found), dtype=pl.Int64).set(~column.str.starts_with("{").fill_null(False), None)
-        return regrouped(pl.DataFrame({"key": keys, "value": values}).to_struct(), lengths)
+def _entries(b: Builder, value: pl.Expr, arrays: bool) -> pl.Expr:
+    def members(value: Any) -> dict[str, Any] | None:
+        if arrays and isinstance(value, list):
+            return {str(n): item for n, item in enumerate(value)}
+        return value if isinstance(value, dict) else None
 
-    return b.apply(entries, [value], pl.List(pl.Struct({"key": pl.String, "value": pl.String})))
+    def entries(column: pl.Series) -> pl.Series:
+        found = list(map(members, d.decoded(column)))
+        lengths = pl.Series([None if each is None else len(each) for each in found], dtype=pl.Int64)
+        parts = {
+            "key": pl.Series([key for each in found for key in each or ()], dtype=pl.String),
+            "value": d.encoded([value for each in found if each for value in each.values()]),
+            "index": pl.int_ranges(lengths, eager=True).explode(empty_as_null=False, keep_nulls=False),
+        }
+        return regrouped(pl.DataFrame(parts)[:, : 2 + arrays].to_struct(), lengths)
+
+    return b.apply(entries, [value], dtype_of(b.call.type))
+
+
+@rule()
+def json_lookup(c: Checker, value: Typed, key: TextArg) -> Typed:
+    """An object's member under a key that may vary by row, or an array's item at the position that the key spells.
+
+    Examples:
+        json_lookup({a: 1}, 'a')       => 1 : Nullable(Json)
+        json_lookup(['x', 'y'], '1')   => y : Nullable(Json)
+    """
+    return c.emit(_looked_up, MAYBE_JSON, c.call("to_json", value), key)
+
+
+@op(nulls="propagate")
+def _looked_up(b: Builder, value: pl.Expr, key: pl.Expr) -> pl.Expr:
+    def find(holder: Any, name: str | None) -> Any:
+        if isinstance(holder, list) and name and name.isdecimal() and int(name) < len(holder):
+            return holder[int(name)]
+        return holder.get(name, d.ABSENT) if isinstance(holder, dict) else d.ABSENT
+
+    return b.apply(lambda column, keys: d.reworked(column, find, keys), [value, key], pl.String)
 
 
 def without_keys(c: Checker, rest: Typed, keys: list[str]) -> Typed:

@@ -193,7 +193,7 @@ class Struct(Type):
     @property
     def is_open(self) -> bool:
         """Whether a value may have further attributes, which only the data can name."""
-        return REST in self.fields
+        return REST in self.fields and self.fields[REST].base == JSON
 
     @property
     def typed(self) -> dict[str, Type]:

@@ -35,6 +35,7 @@ class Save(Step):
             only that run's files, and those whose content is unchanged are not touched.
         exact-name: Add no extension.
         ignore-case: Names that differ only in case are one file, spelt as in its first row.
+        skip-empty: With no rows, write no file, and remove the one that an earlier run wrote.
 
     Examples:
         input(value: {a: 1, b: 2}) -> save('pair', options: {separator: ';'})
@@ -52,9 +53,10 @@ class Save(Step):
         replace_folder: object = False,
         exact_name: bool = False,
         ignore_case: bool = False,
+        skip_empty: bool = False,
     ) -> None:
         self.exact_name, self.ignore_case, self._base, self._span = exact_name, ignore_case, c.env.settings.base, c.span
-        self.row = c.row
+        self.row, self.skip_empty = c.row, skip_empty
         given: Typed = literal(c.local_name)
         if name is not None:
             given = sound(c.over_rows(name, then=lambda value: c.fit(value, t.TEXT, "`name` of `save`", name.span)))
@@ -112,6 +114,8 @@ class Save(Step):
             rows = rows._replace(row=b.keep(b.lower(convert(self.row, self.written)), full=True), type=self.written)  # type: ignore[arg-type]
         if self.names is None:
             self.writer.write(run, rows._replace(frame=b.applied(rows.frame)), stage(self.file, rows.tally))
+            if self.skip_empty:
+                run.after_phase(lambda: None if rows.tally.rows else run.withdraw(Path(self.file)))
             return
         name = b.expr(self.names)
         write_split(run, self.writer, rows, b, name, self._file_for, self.ignore_case, lambda f, n: stage(f, Tally(n)))
