@@ -45,3 +45,21 @@ def shared():
     if not path.is_dir():
         pytest.skip("../shared is absent, so the conformance files cannot be read")
     return path
+
+
+@pytest.fixture(scope="session")
+def two_workers():
+    """A Dask client of two worker processes."""
+    from headrace.engine.cluster.connect import connected
+
+    with connected("local:2") as client:
+        yield client
+
+
+@pytest.fixture
+def tiny_parts():
+    """A cluster splits, and shuffles, whatever it can."""
+    import dask.config
+
+    with dask.config.set({"headrace.smallest-part": 1, "headrace.broadcast-limit": 0}):
+        yield

@@ -13,7 +13,7 @@ from headrace.plan.environment import Settings
 __all__ = ["Pipeline", "expr", "load", "pipeline", "run"]
 
 PathLike = str | os.PathLike[str]
-_RUN_OPTIONS = ("output", "seed", "limit", "dry_run", "max_rejected", "allow_deletions")
+_RUN_OPTIONS = ("output", "seed", "limit", "dry_run", "max_rejected", "cluster", "allow_deletions")
 
 
 def load(
@@ -54,7 +54,7 @@ def pipeline(text: str, **options: Any) -> Pipeline:
 def run(target: PathLike, files: Iterable[PathLike] = (), **options: Any) -> Any:
     """Load a target and run it, giving its `Run`. It takes the options of `load` and of `Pipeline.run`.
 
-    A `.py` script takes `files` as its arguments, and `seed` and `output`. It gives a `Script`, which holds its runs.
+    A `.py` script takes `files` as its arguments, and `seed`, `output` and `cluster`. It gives a `Script`.
     """
     if is_script(target):
         return run_script(target, files, **options)

@@ -11,7 +11,7 @@ from headrace.plan.printer import shorten, show_step
 from headrace.sweeps.design import Point
 
 
-def explanation(checked: Checked) -> dict[str, Any]:
+def explanation(checked: Checked, on_cluster: bool = False) -> dict[str, Any]:
     steps = [
         {
             "name": node.name,
@@ -27,6 +27,11 @@ def explanation(checked: Checked) -> dict[str, Any]:
         for number, phase in enumerate(phases_of(checked.plan), 1)
         for node in phase
     ]
+    if on_cluster:
+        from headrace.engine.cluster.ways import descriptions
+
+        ways = descriptions(checked.plan)
+        steps = [step | {"cluster": ways[str(step["name"])]} for step in steps]
     explained = {
         "name": checked.program.name,
         "parameters": checked.parameters,
@@ -61,7 +66,7 @@ def explanation_text(explained: dict[str, Any]) -> str:
         feeds = f", from {' and '.join(step['inputs'])}" if step["inputs"] else ""
         lines += ["", f"{step['name']}  ({step['kind']}{feeds})", f"  {shorten(step['step'], 200)}"]
         lines += [f"  {note}" for note in step["notes"]]
-        lines += [f"  sweep: {step['sweep']}"] if "sweep" in step else []
+        lines += [f"  {topic}: {step[topic]}" for topic in ("sweep", "cluster") if topic in step]
         if step["attributes"] is not None:
             lines.append("  gives {" + ", ".join(f"{name}=>{type}" for name, type in step["attributes"].items()) + "}")
     if explained["deferred"]:

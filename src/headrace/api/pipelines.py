@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -48,12 +49,17 @@ class Pipeline:
         """Find every mistake that can be found without running. Gives the warnings."""
         return list(self.checked(params).plan.warnings)
 
-    def explain(self, params: Mapping[str, Any] | None = None, *, sweep: Any = None, **design: Any) -> str:
-        """The inputs, steps, types, phases and outputs, as text. With the arguments of a `sweep`, what it shares."""
+    def explain(
+        self, params: Mapping[str, Any] | None = None, *, sweep: Any = None, cluster: Any = None, **design: Any
+    ) -> str:
+        """The inputs, steps, types, phases and outputs, as text. With the arguments of a `sweep`, what it shares.
+
+        With a `cluster`, which is not contacted, it says how each step would be split.
+        """
         from headrace.api.explain import explanation, explanation_text, sweep_explanation
 
         if sweep is None and not design:
-            return explanation_text(explanation(self.checked(params)))
+            return explanation_text(explanation(self.checked(params), cluster is not None))
         from headrace.api.sweeps import points_of
 
         fixed = self.given(params)
@@ -95,10 +101,14 @@ class Pipeline:
         dry_run: bool = False,
         max_rejected: int | None = None,
         allow_deletions: bool = False,
+        cluster: Any = None,
         on_warning: Callable[[Diagnostic], None] | None = None,
         on_progress: Callable[[Progress], None] | None = None,
     ) -> "Run":
-        """Check the pipeline and run it. Warnings go to `on_warning`, or else to Python's `warnings`."""
+        """Check the pipeline and run it. Warnings go to `on_warning`, or else to Python's `warnings`.
+
+        `cluster` is `local:N`, a Dask scheduler's address or file, or a `distributed.Client`.
+        """
         announce = on_warning or (lambda diagnostic: warnings.warn(str(diagnostic), stacklevel=2))
         script = current_script()
         output, seed = script.output if output is None else output, script.seed if seed is None else seed
@@ -113,16 +123,19 @@ class Pipeline:
         )
         runs: list[Run] = []
         more, tries = True, 0
-        while more:
-            checked = self.checked(params, len(runs))
-            try:
-                runs.append(_run(checked, options, output is None, announce))
-            except Outdated:
-                if (tries := tries + 1) > _MOST_RECHECKS:
-                    raise
-            else:
-                script.runs.append(runs[-1])
-                more = checked.program.has_next
+        with ExitStack() as stack:
+            while more:
+                checked = self.checked(params, len(runs))
+                if options.cluster is None:  # only now, so that a mistake is reported before any worker starts
+                    options = options._replace(cluster=stack.enter_context(script.connected(cluster)))
+                try:
+                    runs.append(_run(checked, options, output is None, announce))
+                except Outdated:
+                    if (tries := tries + 1) > _MOST_RECHECKS:
+                        raise
+                else:
+                    script.runs.append(runs[-1])
+                    more = checked.program.has_next
         runs[-1].earlier = runs[:-1]
         return runs[-1]
 

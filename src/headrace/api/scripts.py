@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,12 +16,20 @@ if TYPE_CHECKING:
 
 
 class Script:
-    """A run of a script. `seed` and `output` are the defaults of the pipelines that it runs."""
+    """A run of a script. `seed`, `output` and `cluster` are the defaults of the pipelines that it runs."""
 
-    def __init__(self, seed: int | None = None, output: Path | None = None) -> None:
-        self.seed, self.output = seed, output
+    def __init__(self, seed: int | None = None, output: Path | None = None, cluster: Any = None) -> None:
+        self.seed, self.output, self.cluster = seed, output, cluster
         self.runs: list[Run] = []
         self.namespace: dict[str, Any] = {}  # the script's globals, once it has finished
+
+    def connected(self, cluster: Any) -> AbstractContextManager[Any]:
+        """A client of `cluster`, or else of the script's own; None if there is neither."""
+        if cluster is None:
+            return nullcontext(self.cluster)
+        from headrace.engine.cluster.connect import connected
+
+        return connected(cluster)
 
     @property
     def outputs(self) -> "dict[str, Output]":
@@ -46,6 +55,7 @@ def run_script(
     *,
     seed: int | None = None,
     output: str | os.PathLike[str] | None = None,
+    cluster: Any = None,
 ) -> Script:
     """Run a script as `__main__`. An exception becomes an error at the script's line; `sys.exit(N)` passes through."""
     import runpy
@@ -60,7 +70,7 @@ def run_script(
     sys.path.insert(0, os.path.dirname(file))
     _running.append(script)
     try:
-        with aliases():
+        with script.connected(cluster) as script.cluster, aliases():
             script.namespace = runpy.run_path(file, run_name="__main__")
     except SystemExit as stop:
         if stop.code:

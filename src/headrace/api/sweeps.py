@@ -15,6 +15,7 @@ from headrace.api.sweep_results import Sweep, SweepRun, stored_seed
 from headrace.engine.options import Progress, RunOptions
 from headrace.plan.diagnostics import Code, Diagnostic, HeadraceError, error, warning
 from headrace.sweeps.design import Point, design, digest, from_cell, label
+from headrace.sweeps.watching import Watch
 
 _MOST_IN_A_BATCH = 1024  # their plans are all in memory at once
 
@@ -45,6 +46,7 @@ def sweep(
     tables: bool = True,
     workers: int = 1,
     executor: Executor | None = None,
+    cluster: Any = None,
     on_run: Callable[[SweepRun], None] | None = None,
     on_note: Callable[[str], None] | None = None,
     on_warning: Callable[[Diagnostic], None] | None = None,
@@ -53,7 +55,9 @@ def sweep(
     """See `Pipeline.sweep`. With an `executor`, the runs go to it as at least `workers` calls of `run_batch`."""
     if workers < 1:
         raise error(Code.ARGUMENT, "a sweep needs at least one worker")
-    program, script = _first_sound(pipeline, points).program, current_script()
+    with Watch().watching() as watch:
+        first = _first_sound(pipeline, points)
+    program, script = first.program, current_script()
     seed = script.seed if seed is None else seed
     if output is None:
         output = (script.output or program.output) / f"sweep-{_identity(pipeline, points, seed, limit)}"
@@ -78,9 +82,17 @@ def sweep(
 
     options = RunOptions(folder, name=program.name, seed=seed, limit=limit, dry_run=dry_run, max_rejected=max_rejected)
     options = options._replace(allow_deletions=allow_deletions, secrets=program.secrets)
-    size = min(_MOST_IN_A_BATCH, -(-len(points) // workers))
-    batches = [Batch(pipeline, points[n : n + size], options, fresh, Path.cwd()) for n in range(0, len(points), size)]
     with ExitStack() as stack:
+        if executor is None and (client := stack.enter_context(script.connected(cluster))) is not None:
+            from headrace.engine.cluster.executor import executor_on
+            from headrace.engine.sharing import input_files
+
+            files, functions = [*map(Path, watch.take()), *input_files(first.plan)], pipeline.settings.functions
+            executor = pool = stack.enter_context(executor_on(client, files, folder, announce, functions.values()))
+            workers = max(workers, pool.threads)
+        size = min(_MOST_IN_A_BATCH, -(-len(points) // workers))
+        starts = range(0, len(points), size)
+        batches = [Batch(pipeline, points[n : n + size], options, fresh, Path.cwd()) for n in starts]
         if not dry_run:
             result.store()
             stack.callback(result.store)

@@ -91,6 +91,7 @@ SWEEPING = (
     option("--paired", action="store_true", help="take the swept lists side by side, not in every combination"),
     option("--repeats", type=count, metavar="N", help="do each run N times, under different seeds"),
 )
+CLUSTER = option("--cluster", metavar="local:N|ADDRESS|FILE", help="run on a Dask cluster: start one here, or join one")
 RUNNING = (
     *LOADING,
     *SWEEPING,
@@ -101,6 +102,7 @@ RUNNING = (
     option("--dry-run", action="store_true", help="run, but keep nothing"),
     option("--max-rejected", type=count, metavar="N", help="fail if more than N rows are rejected"),
     option("--allow-deletions", action="store_true", help="let a full load delete most of a waypoint"),
+    CLUSTER,
     option("-r", "--replace", action="store_true", help=argparse.SUPPRESS),
 )
 TARGET = (

@@ -52,6 +52,7 @@ def run_pipeline(pipeline: Pipeline, arguments: Namespace) -> None:
             dry_run=arguments.dry_run,
             max_rejected=arguments.max_rejected,
             allow_deletions=arguments.allow_deletions,
+            cluster=arguments.cluster,
             on_warning=lambda diagnostic: None if arguments.json else print_diagnostics([diagnostic]),
             on_progress=on_progress,
         )

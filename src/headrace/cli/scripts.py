@@ -17,7 +17,8 @@ def run_script_command(arguments: Namespace) -> int:
             print(f"headrace: `{flag}` does not apply to a script; to pass it on, put it after `--`", file=sys.stderr)
             return 2
     try:
-        run_script(arguments.target, arguments.script_arguments, seed=arguments.seed, output=arguments.output)
+        given = {name: getattr(arguments, name) for name in ("seed", "output", "cluster")}
+        run_script(arguments.target, arguments.script_arguments, **given)
     except SystemExit as stop:
         if isinstance(stop.code, int):
             return stop.code

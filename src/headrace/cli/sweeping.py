@@ -59,6 +59,7 @@ def run_sweep(pipeline: Pipeline, arguments: Namespace, **more: Any) -> int:
             dry_run=arguments.dry_run,
             max_rejected=arguments.max_rejected,
             allow_deletions=arguments.allow_deletions,
+            cluster=arguments.cluster,
             fresh=arguments.fresh,
             on_run=on_run,
             on_note=say,

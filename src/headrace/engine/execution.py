@@ -23,6 +23,7 @@ from headrace.engine.record import RECORD_VERSION, Run, checksum, records_folder
 from headrace.engine.threads import in_background
 from headrace.engine.transaction import Transaction
 from headrace.engine.tuning import streaming_budget
+from headrace.extras import require
 from headrace.frames.context import Context
 from headrace.plan.declarations import Kind
 from headrace.plan.diagnostics import Code, Diagnostic, HeadraceError, Outdated, error
@@ -38,6 +39,11 @@ def execute(plan: TypedPlan, options: RunOptions) -> Run:
     """Run a plan. If it fails, no result is changed and the record says why."""
     if options.seed is None:
         options = options._replace(seed=int.from_bytes(os.urandom(4)) >> 1)
+    if options.cluster is not None:
+        require("distributed", "cluster")
+        from headrace.engine.cluster.execution import execute_on_cluster
+
+        return execute_on_cluster(plan, options)
     refuted: set[Path] = set()
     while True:
         with contextlib.suppress(TryAgain):
@@ -106,6 +112,9 @@ class Execution:
             action()
         for table, tally in {table.name: (table, tally) for table, tally in self.context.side_inputs}.values():
             self.compiler.readings.append(Reading("bookmark()", table, tally, whole=False))
+        self._conclude()
+
+    def _conclude(self) -> None:
         rejected = sum(skipping.tally.rows for skipping in self.compiler.skippings if skipping.rejected)
         if self.options.max_rejected is not None and rejected > self.options.max_rejected:
             raise error(
@@ -114,7 +123,7 @@ class Execution:
         self._refuse_to_overwrite_inputs()  # a split writer knows its files only now
         folders.replace_folders(self.compiler.replaced, self.transaction, remove=self.options.limit is None)
         staged = [self._staged(writing.target) for writing in self.compiler.writings]
-        self.checksums |= {path: checksum(path) for path in staged}
+        self.checksums |= {path: checksum(path) for path in staged if path not in self.checksums}
 
     def _in_worker(self, work: Callable[[], None]) -> None:
         """Do `work` in another thread, so that this one can show progress and take Ctrl-C."""

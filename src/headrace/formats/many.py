@@ -1,11 +1,12 @@
 """Several files or sheets as one table, and attributes that say where each row came from."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import polars as pl
 
-from headrace.formats.tables import ORDINAL, ORDINAL_TYPE, BatchTable, Table
+from headrace.formats.tables import ORDINAL, ORDINAL_TYPE, BatchTable, Spread, Table
 from headrace.frames.builder import Builder
 from headrace.frames.context import Context
 from headrace.frames.convert import convert
@@ -19,12 +20,16 @@ PART_SPAN = 1 << 40  # a row's ordinal is its own table's, plus this for each ta
 FACTS = {"file": t.TEXT, "path": t.TEXT, "sheet": t.TEXT, "sheet-number": t.INTEGER, "row": t.INTEGER}
 _MERGED_ROWS = 50_000
 
+Chosen = list[tuple[int, Table]]  # some of the parts, or of their rows, each with its number
+
 
 class ManyTable(BatchTable):
     """The rows of `parts` in turn. Columns line up by name, and one that a part lacks is null there.
 
     `attributes` names the attribute to add for any of `FACTS`.
     """
+
+    splits_by = "by file"
 
     def __init__(self, name: str, parts: Sequence[Table], attributes: Mapping[str, str] | None = None) -> None:
         self.name, self.attributes = name, dict(attributes or {})
@@ -47,18 +52,35 @@ class ManyTable(BatchTable):
         self.type = t.Struct(dict(sorted(fields.items(), key=lambda field: field[0] != t.REST)))
 
     def scan(self, run: Services | None) -> pl.LazyFrame:
-        if all(isinstance(part, BatchTable) for part in self.parts):
-            return super().scan(run)
-        return pl.concat([self.scan_part(run, number) for number in range(len(self.parts))])
+        return self.scan_of(run, self, list(enumerate(self.parts)))
 
-    def scan_part(self, run: Services | None, number: int) -> pl.LazyFrame:
-        """The rows that `scan` gives for one of the parts."""
-        return self._lined_up(self.parts[number].scan(run), number)
+    def scan_of(self, run: Services | None, reader: BatchTable, chosen: Chosen) -> pl.LazyFrame:
+        if all(isinstance(part, BatchTable) for _, part in chosen):
+            return BatchTable.scan(reader, run)
+        return pl.concat([self._lined_up(part.scan(run), number) for number, part in chosen])
+
+    def cut(self, count: int, spread: Spread) -> Sequence[Table]:
+        """Small files share a part, and a large one is cut itself."""
+        sizes = [max(1, sum(path.stat().st_size for path in part.files if path.is_file())) for part in self.parts]
+        share, filled = sum(sizes) / count, math.inf
+        groups: list[Chosen] = []
+        for (number, part), size in zip(enumerate(self.parts), sizes, strict=True):
+            pieces = (size > 2 * share and part.cut(round(size / share), spread)) or [part]
+            for piece in pieces:
+                if filled + size / len(pieces) / 2 > share:
+                    groups.append([])
+                    filled = 0
+                groups[-1].append((number, piece))
+                filled += size / len(pieces)
+        return [_Some(self, group) for group in groups]
 
     def batches(self, run: Services | None) -> Iterator[pl.DataFrame]:
+        return self.batches_of(run, list(enumerate(self.parts)))
+
+    def batches_of(self, run: Services | None, chosen: Chosen) -> Iterator[pl.DataFrame]:
         held: list[pl.DataFrame] = []  # small files travel together, since each batch has a fixed cost
         rows = 0
-        for number, part in enumerate(self.parts):
+        for number, part in chosen:
             assert isinstance(part, BatchTable)
             for batch in part.batches(run):
                 if part.type == self.type:
@@ -100,6 +122,20 @@ class ManyTable(BatchTable):
 
     def __repr__(self) -> str:
         return f"{super().__repr__()} of {self.parts} with {self.attributes}"
+
+
+class _Some(BatchTable):
+    """What one of a cluster's tasks reads of many tables."""
+
+    def __init__(self, whole: ManyTable, chosen: Chosen) -> None:
+        self.whole, self.chosen = whole, chosen
+        self.name, self.type = whole.name, whole.type
+
+    def scan(self, run: Services | None) -> pl.LazyFrame:
+        return self.whole.scan_of(run, self, self.chosen)
+
+    def batches(self, run: Services | None) -> Iterator[pl.DataFrame]:
+        return self.whole.batches_of(run, self.chosen)
 
 
 def _union(rows: Sequence[t.Struct]) -> dict[str, t.Type]:

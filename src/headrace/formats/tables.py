@@ -1,6 +1,7 @@
 """What every reader and writer provides."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,12 @@ from headrace.plan.spans import Place
 ORDINAL = "ordinal"
 ORDINAL_TYPE = pl.Int64
 
+Spread = Callable[[Callable[[Any], Any], Iterable[Any]], list[Any]]  # `map`, on a cluster's workers
+
+
+class Miscut(Exception):
+    """Raised by a part of a table that cannot be read on its own. The run starts again, and reads the table whole."""
+
 
 class Table:
     """An input whose header has been read."""
@@ -28,6 +35,7 @@ class Table:
     untyped = False  # every cell is Text, so `type-detection` applies
     rows: int | None = None  # where it is known without reading; filters may then be pushed into the scan
     estimated_rows: int | None = None  # for the progress bar
+    splits_by = ""  # if it can be `cut`, how `explain` ends "is read ..."
     first_row = 1  # the number, as its user knows it, of the row whose ordinal is 0
     decimal = "."  # the decimal mark of the numbers in its Text: `.`, or a `mark` of `with_decimal_points`
     warnings: Sequence[Diagnostic] = ()  # what opening it had to assume
@@ -42,6 +50,10 @@ class Table:
     def read(self, run: Services, tally: Tally) -> pl.LazyFrame:
         """`scan`, with the rows counted as they flow."""
         return run.counted(self.scan(run), tally, filters_pass=self.rows is not None)
+
+    def cut(self, count: int, spread: Spread) -> "Sequence[Table]":
+        """About `count` tables that hold its rows in order, under the same ordinals; or none, if it cannot be cut."""
+        return ()
 
     def place(self, ordinal: int, attribute: str) -> Place:
         """Where a cell is, for a message."""
@@ -103,8 +115,21 @@ def numbered(frame: pl.LazyFrame) -> pl.LazyFrame:
     return frame.rename({name: str(n) for n, name in enumerate(names)}).with_row_index(ORDINAL)
 
 
+class Stretch(Table):
+    """Some neighbouring rows of a table whose scan can skip to them."""
+
+    def __init__(self, whole: Table, start: int, rows: int) -> None:
+        self.whole, self.start, self.rows = whole, start, rows
+        self.name, self.type, self.files = whole.name, whole.type, whole.files
+
+    def scan(self, run: Services | None) -> pl.LazyFrame:
+        return self.whole.scan(run).slice(self.start, self.rows)
+
+
 class FrameTable(Table):
     """A Polars frame, whose columns are widened to Headrace's types."""
+
+    splits_by = "by ranges of rows"
 
     def __init__(self, name: str, frame: pl.LazyFrame) -> None:
         self.name = name
@@ -113,6 +138,10 @@ class FrameTable(Table):
 
     def scan(self, run: Services | None) -> pl.LazyFrame:
         return numbered(self.frame).cast({str(n): dtype_of(type) for n, type in enumerate(self.type.fields.values())})
+
+    def cut(self, count: int, spread: Spread) -> Sequence[Table]:
+        starts = sorted({(self.rows or 0) * n // count for n in range(count + 1)})
+        return [Stretch(self, start, end - start) for start, end in pairwise(starts)]
 
 
 def memory_table(name: str, data: Any) -> Table:
@@ -165,6 +194,10 @@ class Writer:
         frame = b.applied(rows.frame).select(cells).with_columns(pl.lit(0, pl.UInt32).alias(KEY))
         run.sink(frame.sink_batches(run.context.watched(spool.add), lazy=True))
         run.after_phase(lambda: self.write_output(run, next((part for _, _, part in spool.groups()), []), path))
+
+    def continued(self) -> "Writer | None":
+        """A writer whose file, put after this one's, adds rows to it. With one, a cluster writes in pieces."""
+        return None
 
     def columns(self) -> dict[str, t.Type]:
         """The types of the file's columns, where the file itself does not keep them."""

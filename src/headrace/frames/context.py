@@ -76,6 +76,19 @@ class Cancelled(Exception):
     """Stops a query once the run has failed or been interrupted."""
 
 
+class Portable:
+    """Something in `Context.shared` that handles refer to. On a cluster it is pickled, and follows the handles."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_lock"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.RLock())
+
+
 class Context:
     def __init__(self, seed: int = 0, warn: Callable[[Diagnostic], None] | None = None) -> None:
         self.seed = seed
@@ -143,6 +156,12 @@ class Context:
                     self._cleanups.append(lambda: close(made))
             found: R = self._shared[key]
             return found
+
+    def portable(self) -> dict[Any, Portable]:
+        return {key: made for key, made in self._shared.items() if isinstance(made, Portable)}
+
+    def inherit(self, portable: dict[Any, Portable]) -> None:
+        self._shared |= portable
 
     def close(self) -> None:
         while self._cleanups:

@@ -1,13 +1,12 @@
 """Lookup tables. A column holds only a table's number, so attaching a large one to every row costs nothing."""
 
-import threading
 from typing import Any
 
 import polars as pl
 
 from headrace.frames import values as v
 from headrace.frames.builder import Builder
-from headrace.frames.context import RowFault
+from headrace.frames.context import Portable, RowFault
 from headrace.frames.reducers import Reducer
 from headrace.frames.values import Value
 from headrace.functions._declare import op, rule
@@ -31,12 +30,12 @@ class LookupTable(t.Handle):
         self.value = value
 
 
-class _Shelves:
+class _Shelves(Portable):
     """The run's tables. Those from one batch of groups share a shelf, sorted by a hash of table and key."""
 
     def __init__(self) -> None:
+        super().__init__()
         self._shelves: list[pl.DataFrame] = []
-        self._lock = threading.Lock()
 
     def add(self, tables: pl.Series, unique: bool) -> pl.Series:
         entries = (

@@ -2,7 +2,7 @@ from typing import Any
 
 import polars as pl
 
-from headrace.formats.tables import ORDINAL
+from headrace.formats.tables import ORDINAL, Table
 from headrace.frames import identity
 from headrace.frames.builder import Builder
 from headrace.frames.rows import Rows, Tally
@@ -76,6 +76,9 @@ class Input(Step):
     def describe(self) -> list[str]:
         return [f"reads {self.source.table.name}"] if self.source else []
 
+    def table(self) -> Table | None:
+        return self.source.table if self.source and self.limit < 0 else None
+
     def lower(self, run: Services) -> dict[str | None, Rows]:
         assert self.output is not None
         if self.source is None:
@@ -91,11 +94,12 @@ class Input(Step):
         table, tally = source.table, Tally()
         limit = min((most for most in (self.limit, run.limit) if most is not None and most >= 0), default=None)
         whole = limit is None and not self.offset
-        frame = table.read(run, tally) if whole else run.counted(table.scan(run).slice(self.offset, limit), tally)
-        run.reading(table, tally, whole=whole)
+        part = run.part_of(table)
+        frame = part.read(run, tally) if whole else run.counted(table.scan(run).slice(self.offset, limit), tally)
+        run.reading(part, tally, whole=whole)
         b, frame, row = source.attributes(run.context, frame, whole)
         _identify(run, b, b.origins[0].ordinal)
-        known = Tally(table.rows) if whole and table.rows is not None else tally
+        known = Tally(part.rows) if whole and part.rows is not None else tally
         return b.finish(frame, row, table.type)._replace(tally=known)
 
 

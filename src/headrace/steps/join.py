@@ -18,6 +18,7 @@ from headrace.plan.checker import Lazy, Scope
 from headrace.plan.declarations import Kind, Step
 from headrace.plan.diagnostics import Code, error, listing, plural, warning
 from headrace.plan.spatial import leaves, type_at
+from headrace.plan.splitting import Paths, Split, Way, paths_read
 from headrace.plan.typed import Typed
 from headrace.steps import step
 from headrace.steps._spatial_join import spatial_test, with_matches
@@ -103,6 +104,15 @@ class Join(Step):
 
     def describe(self) -> list[str]:
         return [f"{self.method} join"]
+
+    def split(self) -> Split:
+        equal = [(a, b) for a, symbol, b in self.keys if symbol == "="]
+        keys = [(self.left, [a for a, _ in equal]), (self.right, [b for _, b in equal])]
+        return Split(Way.BY_KEY, keys) if equal else Split(Way.PARTS)
+
+    def needs(self, wanted: Paths) -> list[Paths]:
+        terms = [*(side for a, _, b in self.keys for side in (a, b)), *self.left_only, *self.right_only, *self.rest]
+        return [wanted | paths_read(row, terms) for row in (self.left, self.right)]
 
     def lower(self, run: Services, left: Rows, right: Rows) -> Rows:
         assert self.output is not None

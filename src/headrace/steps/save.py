@@ -18,6 +18,7 @@ from headrace.plan.checker import AlreadyReported, Lazy, sound
 from headrace.plan.declarations import Kind, Step
 from headrace.plan.diagnostics import Code, error
 from headrace.plan.spatial import geometry_path, retyped
+from headrace.plan.splitting import Split, Way, whole
 from headrace.plan.typed import Typed, convert, literal
 from headrace.steps import step
 
@@ -97,6 +98,11 @@ class Save(Step):
         replaces = [] if self.folder is None else [f"replaces the folder {self.folder or '.'}"]
         return [f"writes a {self.format} file for each name" if self.names else f"writes {self.file}", *replaces]
 
+    def split(self) -> Split:
+        if self.names is not None:
+            return whole("any row may belong in any of its files")
+        return Split(Way.PIECES) if self.writer.continued() else whole("such a file cannot be written in pieces")
+
     def lower(self, run: Services, rows: Rows) -> None:
         if self.folder is not None:
             self._replace_folder(run, Path(self.folder))
@@ -113,7 +119,8 @@ class Save(Step):
         if self.written != rows.type:
             rows = rows._replace(row=b.keep(b.lower(convert(self.row, self.written)), full=True), type=self.written)  # type: ignore[arg-type]
         if self.names is None:
-            self.writer.write(run, rows._replace(frame=b.applied(rows.frame)), stage(self.file, rows.tally))
+            writer = (run.part and self.writer.continued()) or self.writer
+            writer.write(run, rows._replace(frame=b.applied(rows.frame)), stage(self.file, rows.tally))
             if self.skip_empty:
                 run.after_phase(lambda: None if rows.tally.rows else run.withdraw(Path(self.file)))
             return

@@ -4,7 +4,7 @@ import os
 import sys
 from argparse import Namespace
 
-from headrace.cli.declare import LOADING, PARAMETERS, RUNNING, SWEEPING, TARGET, command, is_sweep, option
+from headrace.cli.declare import CLUSTER, LOADING, PARAMETERS, RUNNING, SWEEPING, TARGET, command, is_sweep, option
 from headrace.cli.printing import print_diagnostics, print_json
 
 
@@ -75,7 +75,7 @@ def check(arguments: Namespace) -> None:
     print(*left, f"no mistakes in {plural(len(plan.nodes), 'step')}", sep="\n", file=sys.stderr)
 
 
-@command("explain", *TARGET, *LOADING, *SWEEPING)
+@command("explain", *TARGET, *LOADING, *SWEEPING, CLUSTER)
 def explain(arguments: Namespace) -> None:
     """Show a pipeline's inputs, steps, types and outputs."""
     from headrace.api.explain import explanation, explanation_text, sweep_explanation
@@ -87,7 +87,7 @@ def explain(arguments: Namespace) -> None:
 
         explained = sweep_explanation(pipeline, points_asked_for(pipeline, arguments))
     else:
-        explained = explanation(pipeline.checked())
+        explained = explanation(pipeline.checked(), arguments.cluster is not None)
     if arguments.json:
         print_json(explained)
     else:

@@ -3,8 +3,9 @@
 import io
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -13,10 +14,11 @@ from headrace.formats import one_of
 from headrace.formats.compression import compression_of
 from headrace.formats.csv import syntax as punctuation
 from headrace.formats.csv.body import Body, Notes, Shape
-from headrace.formats.csv.records import Records
+from headrace.formats.csv.records import Records, Unclosed
 from headrace.formats.csv.syntax import STAND_IN, Syntax
 from headrace.formats.headers import HEAD_ROWS, column_names, extent, find_header, joined, title_warning
-from headrace.formats.tables import BatchTable
+from headrace.formats.ranges import Range, ranges
+from headrace.formats.tables import BatchTable, Miscut, Spread, Table
 from headrace.formats.text import BLOCK_BYTES, blocks, known_encoding, line_of
 from headrace.frames.rows import Tally
 from headrace.frames.services import Services
@@ -130,6 +132,7 @@ class CsvTable(BatchTable):
         size = self.path.stat().st_size
         self.packed = compression_of(self.path) is not None
         self.estimated_rows = None if self.packed else size * head.count(b"\n") // max(len(head), 1)
+        self.splits_by = "" if self.packed else "by ranges of bytes"
         self.quoted = b'"' in head
         lines = list(itertools.islice(io.StringIO(head.decode(errors="replace"), ""), above + skipped + HEAD_ROWS))
         declared = punctuation.declared_separator(lines[0]) if lines else None
@@ -197,6 +200,10 @@ class CsvTable(BatchTable):
             notes = Notes(run.skipped("empty"), run.skipped("too many cells", rejected=True), run.context.warn)
         return Body(self.syntax, self.shape, notes, self._line).batches(iter(text), line)
 
+    def cut(self, count: int, spread: Spread) -> Sequence[Table]:
+        how: dict[str, Any] = {"above": self.shape.lines_above, "quote": self.syntax.quote, "encoding": self.encoding}
+        return [_CsvRange(self, found) for found in ranges(self.path, count, spread, **how)]
+
     def never_holds(self, separator: str, run: Services) -> bool:
         """Whether no cell needs quotes between these separators, which is so if the file itself has none."""
         plain = not (self.quoted or self.packed) and self.syntax.quote in ('"', None)
@@ -216,3 +223,15 @@ class CsvTable(BatchTable):
 
     def __repr__(self) -> str:
         return f"{super().__repr__()} {self.syntax} {self.shape} {self.encoding} {self.decimal}"
+
+
+class _CsvRange(BatchTable):
+    def __init__(self, whole: CsvTable, range: Range) -> None:
+        self.whole, self.range = whole, range
+        self.name, self.type, self.files = whole.name, whole.type, whole.files
+
+    def batches(self, run: Services | None) -> Iterator[pl.DataFrame]:
+        try:
+            yield from self.whole.parsed(run, map(self.whole._marked, self.range.blocks()), self.range.line)
+        except Unclosed:
+            raise Miscut from None

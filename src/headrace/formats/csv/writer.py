@@ -94,6 +94,7 @@ class CsvWriter(TextWriter):
 
     def write(self, run: Services, rows: Rows, path: Path) -> None:
         direct = self.encoding == "utf-8" and self.header and self.preamble is None and not self.rereads
+        direct = direct and "" not in self.leaves  # Polars would quote that name, unless no cell has quotes
         if not direct or without_compression(path.name)[1] or not self._polars_can_quote(len(self.leaves)):
             super().write(run, rows, path)
             return
@@ -105,7 +106,8 @@ class CsvWriter(TextWriter):
             (cell if bare or type.base in _BARE_TYPES else _null_if_empty(cell)).alias(name)
             for cell, (name, type) in zip(self.cells(run, b, rows), self.leaves.items(), strict=True)
         ]
-        options = self._polars_options() | {"include_header": self.opens} | ({"quote_style": "never"} if bare else {})
+        options: dict[str, Any] = self._polars_options() | ({"quote_style": "never"} if bare else {})
+        options["include_header"] = self.opens
         run.sink(b.applied(rows.frame).select(cells).sink_csv(path, check_extension=False, lazy=True, **options))
 
     def _is_bare(self, run: Services, column: pl.Expr, type: t.Type) -> bool:

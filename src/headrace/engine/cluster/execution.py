@@ -1,0 +1,177 @@
+"""One run on a cluster. The workers stage files in the run's own folder, and the client commits as it always does."""
+
+import itertools
+import os
+import shutil
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from headrace.engine.cluster.connect import connected, threads_of
+from headrace.engine.cluster.dispatch import Dispatcher
+from headrace.engine.cluster.job import Job, Ticket, publish
+from headrace.engine.cluster.planner import Planner
+from headrace.engine.cluster.preflight import check_workers
+from headrace.engine.cluster.sizing import Sizing
+from headrace.engine.cluster.stages import Report, Sealed, Stage, Totals, Unsplittable, Work
+from headrace.engine.compiler import Reading, Skipping, Writing
+from headrace.engine.execution import Execution
+from headrace.engine.options import Progress, RunOptions
+from headrace.engine.record import Run, checksum
+from headrace.formats.tables import Table
+from headrace.frames.rows import Tally
+from headrace.plan.diagnostics import Code, error, warning
+from headrace.plan.graph import Stream, TypedPlan
+
+_MOST_WARNINGS_A_PLACE = 100
+
+
+def execute_on_cluster(plan: TypedPlan, options: RunOptions) -> Run:
+    with connected(options.cluster) as client:
+        threads = threads_of(client, options.on_warning or (lambda _: None))
+        return _ClusterExecution(plan, options, client, Sizing.configured(threads)).run()
+
+
+class _ClusterExecution(Execution):
+    def __init__(self, plan: TypedPlan, options: RunOptions, client: Any, sizing: Sizing) -> None:
+        super().__init__(plan, options, set())
+        self.client, self.sizing = client, sizing
+        self.dispatcher: Dispatcher | None = None
+        self.counts: Counter[Stream] = Counter()
+        self.order = {node.name: n for n, node in enumerate(itertools.chain(*self.phases))}
+
+    def _work(self) -> None:
+        job, ticket, paths = publish(self.plan, self.options, self.folder, self.transaction.scratch)
+        inputs = [path for table in job.tables for path in table.files]
+        check_workers(self.client, [*inputs, *sorted(paths)], self.transaction.folder, self.options.output)
+        if not self.options.dry_run and self.options.limit is None:
+            stores = [store for node in self.plan.nodes.values() for store in node.step.stores()]
+            self.transaction.hold(stores, self._wait_for)
+        self.client.subscribe_topic(ticket.topic, self._hear)
+        try:
+            self._run_stages(job, ticket)
+        finally:
+            if self.client.status == "running":
+                self.client.unsubscribe_topic(ticket.topic)
+        self._conclude()
+
+    def _wait_for(self, store: Path) -> None:
+        self.context.stop_if_failed()
+        self.context.warn(warning(Code.OUTPUT, f"waiting for another run that is writing in `{store}`"))
+
+    def _run_stages(self, job: Job, ticket: Ticket) -> None:
+        unsplittable: set[str] = set()
+        while True:
+            self.dispatcher = dispatcher = Dispatcher(self.client, ticket, self.context)
+            try:
+                planner = Planner(job, dispatcher, self.sizing, unsplittable)
+                planner.run()
+                self._adopt(job, planner.stages, dispatcher)
+                return
+            except Unsplittable as refusal:
+                unsplittable.add(refusal.step)
+            finally:
+                dispatcher.close()
+
+    def _adopt(self, job: Job, stages: Sequence[Stage], dispatcher: Dispatcher) -> None:
+        """Take what the tasks did as this run's own."""
+        reports = [report for stage in stages for report in stage.reports]
+        for report in reports:
+            self.counts.update(report.counts.streams)
+        concluding = [self._conclusion(stage, dispatcher.handles) for stage in stages if stage.reports[0].concludes]
+        said: Counter[object] = Counter()
+        for said_there in dict.fromkeys(w for r in [*reports, *dispatcher.report_of(concluding)] for w in r.warnings):
+            said[said_there.place] += 1
+            if said[said_there.place] <= _MOST_WARNINGS_A_PLACE:
+                self.context.warn(said_there)
+        pieces: dict[Path, list[Path]] = {}
+        for stage in stages:
+            for report in stage.reports:
+                for target, (turn, staged) in report.actions.items():
+                    self.transaction.actions[target] = turn, staged
+                    if stage.parts and staged:
+                        pieces.setdefault(target, []).append(staged)
+                self.checksums |= report.checksums
+        for target, (path, digest) in zip(pieces, dispatcher.map(_joined, pieces.values()), strict=True):
+            self.transaction.actions[target] = self.transaction.actions[target][0], path
+            self.checksums[path] = digest
+        self.checksums |= dispatcher.checksums()
+        self._add_up(job, reports)
+
+    def _conclusion(self, stage: Stage, handles: Sealed | None) -> Work:
+        """A task that reads nothing, and gives the warnings that depend on the counts of all the parts."""
+        work = stage.work(0, handles)
+        intakes = {
+            name: intake._replace(shape=stage.reports[0].shapes[name], shuffle=None)
+            for name, intake in work.intakes.items()
+        }
+        tallies = [sum(each) for each in zip(*(report.counts.tallies for report in stage.reports), strict=True)]
+        steps = {name: inputs for name, inputs in work.steps.items() if self.plan.nodes[name].step.output is not None}
+        return work._replace(steps=steps, exports=[], intakes=intakes, totals=Totals(self.counts, tallies))
+
+    def _add_up(self, job: Job, reports: Sequence[Report]) -> None:
+        readings: dict[tuple[str, str], Reading] = {}
+        skippings: Counter[tuple[str, str, bool]] = Counter()
+        writings: dict[tuple[str, Path], Writing] = {}
+        for report in reports:
+            for step, name, files, rows in report.readings:
+                table = self.plan.nodes[step].step.table() if files is None else _Read(name, files)
+                readings.setdefault((step, name), Reading(step, table, Tally(), False)).tally.add(rows)
+            for step, reason, rejected, rows in report.skippings:
+                skippings[step, reason, rejected] += rows
+            for step, name, target, format, rows, details in report.writings:
+                writings.setdefault((step, target), Writing(step, name, target, format, Tally(), details)).tally.add(
+                    rows
+                )
+        c = self.compiler
+        c.readings = list(readings.values())
+        c.skippings = [Skipping(*key, Tally(rows)) for key, rows in skippings.items()]
+        c.loads = [load for report in reports for load in report.loads]
+        c.replaced = list(dict.fromkeys(folder for report in reports for folder in report.replaced))
+        c.commits = [action for report in reports if report.commits for action in job.loads(report.commits)]
+        c.writings = list(writings.values())
+        writers: dict[Path, str] = {}
+        for step, target in writings:
+            if writers.setdefault(target, step) != step:
+                at = self.plan.nodes[step].written.span
+                raise error(Code.OUTPUT, f"the step `{writers[target]}` already writes `{target.as_posix()}`", at)
+        for found in (c.readings, c.skippings, c.writings):
+            found.sort(key=lambda item: self.order.get(item.step, 0))
+
+    def _hear(self, event: tuple[float, Any]) -> None:
+        key, rows, printed = event[1]
+        sys.stderr.write(printed)
+        if self.dispatcher:
+            self.dispatcher.rows_read[key] = max(rows, self.dispatcher.rows_read.get(key, 0))
+
+    def _progress(self) -> Progress:
+        tables = [table for node in self.plan.nodes.values() if (table := node.step.table()) is not None]
+        totals = [table.rows or table.estimated_rows for table in tables]
+        total = sum(filter(None, totals)) if all(totals) and self.options.limit is None else None
+        return Progress(sum(list(self.dispatcher.rows_read.values())) if self.dispatcher else 0, total, 1, 1)
+
+    def _record(self, status: str, errors: list[Any]) -> dict[str, Any]:
+        record = super()._record(status, errors)
+        for step in record["steps"]:
+            step["rows"] = self.counts.get(Stream(step["name"]))
+        tasks, shuffled = (self.dispatcher.tasks, self.dispatcher.shuffled) if self.dispatcher else (0, 0)
+        return record | {"cluster": {"threads": self.sizing.threads, "tasks": tasks, "bytes shuffled": shuffled}}
+
+
+class _Read(Table):
+    """What the record needs of a table that a worker read."""
+
+    def __init__(self, name: str, files: Sequence[Path]) -> None:
+        self.name, self.files = name, files
+
+
+def _joined(pieces: Sequence[Path]) -> tuple[Path, str]:
+    """The pieces of an output, end to end in a new file, and its checksum."""
+    path = pieces[0].with_name(f"joined-{os.urandom(8).hex()}{pieces[0].suffix}")
+    with path.open("wb") as whole:
+        for piece in pieces:
+            with piece.open("rb") as part:
+                shutil.copyfileobj(part, whole, 1 << 20)
+    return path, checksum(path)

@@ -1,0 +1,164 @@
+"""Rows leaving a task, for a file on shared storage or for a shuffle, and entering another."""
+
+import io
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from headrace.engine.cluster import shapes
+from headrace.engine.cluster.shapes import Shape
+from headrace.engine.cluster.stages import Export, Form, Piece, Route, Stored
+from headrace.frames import values as v
+from headrace.frames.builder import Builder
+from headrace.frames.rows import Rows
+from headrace.plan.declarations import Step
+from headrace.plan.splitting import Split
+
+if TYPE_CHECKING:
+    from headrace.engine.cluster.tasks import TaskCompiler
+
+Shards = dict[int, bytes]  # Arrow IPC, by bucket
+_BUCKET = "bucket"
+_SAMPLE_ROWS = 1000  # about this many from each part
+_MOST_SAMPLE_ROWS = 50_000
+
+
+class Exporting(Step):
+    """A sink that a task adds to its steps."""
+
+    def __init__(self, export: Export, keyed: Step | None) -> None:
+        self.export, self.keyed = export, keyed
+
+    def lower(self, run: "TaskCompiler", rows: Rows) -> None:
+        export, context = self.export, run.context
+        rows = rows if export.scattered else shapes.unmarked(rows)
+        if export.form is Form.GROUPS or (export.route is Route.HASH and export.side == 0):
+            rows = shapes.marked(rows, run.part or 0, context)
+        order = shapes.marks_of(rows.origins) if export.scattered else []
+        groups: list[str] | None = None
+        bucket = None
+        if export.form is Form.GROUPS:
+            assert self.keyed is not None
+            frame, grouping = run.handed_over(self.keyed, rows)
+            data, groups = grouping.first_half(frame), list(grouping.keys)
+            order = shapes.marks_of(rows.origins) if grouping.merges else order
+        else:
+            frame, keys = self._with_keys(run, rows) if self.keyed else (rows.frame, {})
+            names = list(keys) if export.form is Form.SAMPLE else shapes.names_wanted(rows, export.wanted)
+            data = frame.select(names)
+            if export.route is Route.HASH:
+                bucket = by_hash(list(keys), export.buckets)
+            elif export.route is Route.RANGE:
+                bucket = self._by_range(keys)
+            elif export.route is Route.HOME:
+                bucket = pl.col(order[0]) // shapes.PART_STRIDE
+        shape = Shape.of(rows, context, data, [] if export.form is Form.SAMPLE else order, groups)
+        columns = {name: str(n) for n, name in enumerate(shape.sent)}
+        run.stored[export.name] = Stored(run.job.dumps(shape), ())
+        if bucket is None:
+            self._store(run, data.rename(columns), rows)
+        else:
+            self._shard(
+                run, frame.select(*[pl.col(old).alias(new) for old, new in columns.items()], bucket.alias(_BUCKET))
+            )
+
+    def _with_keys(self, run: "TaskCompiler", rows: Rows) -> tuple[pl.LazyFrame, dict[str, bool]]:
+        """The frame with the step's keys, and whether each key column descends."""
+        split = self.keyed and self.keyed.split()
+        assert isinstance(split, Split)
+        row, keys = split.keys[self.export.side]
+        b = Builder.over(rows, row, run.context)
+        b.faults = []  # a key that fails may go anywhere: the step itself decides whether that row is a fault
+        names = {}
+        for key, descending in zip(keys, split.descending or [False] * len(keys), strict=True):
+            for column in v.columns_of(b.lower(key)):
+                names[b.name(b.copy(column))] = descending
+        return b.applied(rows.frame), names
+
+    def _by_range(self, keys: dict[str, bool]) -> pl.Expr:
+        """Each row's bucket: the number of bounds that sort before it. Equal keys share a bucket."""
+        assert self.export.bounds is not None
+        flags, buckets = list(keys.values()), self.export.buckets
+        sample = pl.concat(scans(self.export.bounds.pieces)).collect()
+        sample = sample.rename(dict(zip(sample.columns, keys, strict=True)))
+        sample = sample.sort(list(keys), descending=flags, nulls_last=flags)
+        bounds = sample[[sample.height * n // buckets for n in range(1, buckets)] if sample.height else []]
+
+        def bucket_of(batch: Sequence[pl.Series]) -> pl.Series:
+            both = pl.concat([bounds, pl.DataFrame(dict(zip(keys, batch, strict=True)))])
+            order = both.select(pl.arg_sort_by(list(keys), descending=flags, nulls_last=flags, maintain_order=True))
+            place = order.to_series()
+            passed = (place < bounds.height).cum_sum().cast(pl.Int64)
+            return pl.zeros(both.height, pl.Int64, eager=True).scatter(place, passed)[bounds.height :]
+
+        return pl.map_batches(list(keys), bucket_of, return_dtype=pl.Int64, is_elementwise=True)
+
+    def _store(self, run: "TaskCompiler", data: pl.LazyFrame, rows: Rows) -> None:
+        path, name = run.scratch(".arrow"), self.export.name
+        if self.export.form is Form.SAMPLE:
+            data = data.filter(pl.int_range(pl.len()) % (pl.len() // _SAMPLE_ROWS + 1) == 0)
+        run.sink(data.sink_ipc(path, lazy=True))
+
+        def note() -> None:
+            count = rows.tally.rows if self.export.form is Form.ROWS else 0
+            run.stored[name] = run.stored[name]._replace(pieces=[Piece(path, count, path.stat().st_size)])
+
+        run.after_phase(note)
+
+    def _shard(self, run: "TaskCompiler", data: pl.LazyFrame) -> None:
+        batches: list[pl.DataFrame] = []
+        run.sink(data.sink_batches(batches.append, lazy=True))
+        run.after_phase(lambda: run.shards.update({self.export.name: _sharded(batches)}))
+
+
+def by_hash(keys: Sequence[str], buckets: int) -> pl.Expr:
+    return pl.struct(*[pl.col(key).alias(str(n)) for n, key in enumerate(keys)] or [pl.lit(0)]).hash() % buckets
+
+
+def _sharded(batches: list[pl.DataFrame]) -> Shards:
+    if not batches:
+        return {}
+    parts = pl.concat(batches, rechunk=True).partition_by(_BUCKET, as_dict=True, include_key=False)
+    batches.clear()
+    return {bucket: _encoded(parts.pop((bucket,))) for (bucket,) in list(parts)}
+
+
+def _encoded(part: pl.DataFrame) -> bytes:
+    part.write_ipc_stream(buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def resharded(piece: Piece, shape: Shape, buckets: int) -> Shards:
+    """Partial results that proved too many for one worker, ready for a shuffle."""
+    data = pl.concat(scans([piece])).with_columns(by_hash(shape.keys or [], buckets).alias(_BUCKET))
+    return _sharded([data.collect()])
+
+
+def scans(pieces: Sequence[Piece]) -> list[pl.LazyFrame]:
+    frames = [pl.scan_ipc(piece.path, glob=False) for piece in pieces]
+    return [f if p.start is None else f.slice(p.start, p.rows) for f, p in zip(frames, pieces, strict=True)]
+
+
+def decoded(shards: list[bytes]) -> list[pl.DataFrame]:
+    """The frames of a bucket. It empties the list as it goes, so that the rows are not held twice."""
+    return [pl.read_ipc_stream(shards.pop(0)) for _ in range(len(shards))]
+
+
+def assembled(shape: Shape, frames: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
+    """The parts of several tasks as one frame, in the order of a run in one process."""
+    data = pl.concat(frames) if frames else shape.no_data()
+    return (
+        data.sort(shape.order, nulls_last=True, maintain_order=True)
+        if shape.order and (frames[1:] or shape.keys)
+        else data
+    )
+
+
+def thinned(pieces: Sequence[Piece]) -> Piece:
+    """The parts' samples as one that is small enough for every task to read."""
+    sample = pl.concat(scans(pieces)).collect()
+    sample = sample.gather_every(sample.height // _MOST_SAMPLE_ROWS + 1)
+    sample.write_ipc(path := pieces[0].path.with_name(f"sample-{os.urandom(8).hex()}.arrow"))
+    return Piece(path, sample.height, path.stat().st_size)

@@ -1,0 +1,293 @@
+"""What a worker does for one task: the steps of a stage, on its part of the rows."""
+
+import contextlib
+import itertools
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+from distributed import get_worker
+
+from headrace.engine.cluster import exports, job, shapes
+from headrace.engine.cluster.directory import working_in
+from headrace.engine.cluster.failures import portable
+from headrace.engine.cluster.groups import Grouping
+from headrace.engine.cluster.job import Job, Ticket, seal
+from headrace.engine.cluster.printing import PROCESS, Printed, captured
+from headrace.engine.cluster.shapes import Shape
+from headrace.engine.cluster.shuffle import Cargo, received
+from headrace.engine.cluster.stages import Intake, Piece, Report, Sealed, Stored, Totals, Unsplittable, Work
+from headrace.engine.compiler import Compiler
+from headrace.engine.execution import Execution
+from headrace.engine.failures import TryAgain, explained
+from headrace.engine.options import Progress
+from headrace.engine.phases import phases_of
+from headrace.engine.record import checksum
+from headrace.engine.transaction import Transaction
+from headrace.engine.tuning import tune
+from headrace.formats.tables import Miscut, Table
+from headrace.frames.context import Cancelled, Context
+from headrace.frames.reducers import Reduction
+from headrace.frames.rows import Rows, Tally
+from headrace.plan.declarations import Step
+from headrace.plan.graph import Node, Stream, TypedPlan
+
+Result = tuple[Report, dict[str, Cargo]]
+_PROGRESS_SECONDS = 0.5
+
+
+class Attempt(Transaction):
+    """Stages files in a folder that no other attempt at the task uses. The client commits those of one attempt."""
+
+    def __init__(self, staging: Path) -> None:
+        self.folder = staging / f"task-{os.urandom(8).hex()}"
+        self.actions, self._numbers, self._guard = {}, itertools.count(), threading.Lock()
+        self._stores, self._locks = [], contextlib.ExitStack()
+
+    def scratch(self, suffix: str = "") -> Path:
+        self.folder.mkdir(exist_ok=True)
+        return super().scratch(suffix)
+
+    def hold(self, stores: Iterable[Path], on_wait: object = None) -> None:
+        """The client holds them, so that they stay held if this worker dies."""
+        self._stores = sorted(set(stores), reverse=True)
+
+    def close(self) -> None:
+        self._locks.close()
+
+
+class TaskCompiler(Compiler):
+    def __init__(self, task: "_Task", plan: TypedPlan, refuted: set[Path]) -> None:
+        options = task.options
+        super().__init__(plan, task.context, task.transaction, task.folder, options.limit, options.dry_run, refuted)
+        self.job, self.work, self.part = task.job, task.work, task.work.part
+        self.plan, self.identified, self.allow_deletions = (
+            self.job.plan,
+            self.job.plan.volatile,
+            options.allow_deletions,
+        )
+        self.stored: dict[str, Stored] = {}
+        self.shapes: dict[str, bytes] = {}
+        self.shards: dict[str, exports.Shards] = {}
+        self.tallies: list[Tally] = []
+        self.conclusions: list[Callable[[], object]] = []
+        self._arrived: dict[str, pl.LazyFrame] = {}  # by intake: data for `reduced`
+        self._handed: list[tuple[pl.LazyFrame, Grouping]] | None = None
+
+    def take_in(self, name: str, intake: Intake, bucket: list[bytes] | None) -> None:
+        self.shapes[name] = bucket.pop(0) if bucket else intake.shape or b""
+        shape: Shape = self.job.loads(self.shapes[name])
+        if bucket is None:
+            frames, count = exports.scans(intake.pieces), sum(piece.rows for piece in intake.pieces)
+        else:
+            shards = exports.decoded(bucket)
+            frames, count = [shard.lazy() for shard in shards], sum(shard.height for shard in shards)
+        data = exports.assembled(shape, frames)
+        if shape.keys is not None:
+            self._arrived[name] = data
+        rows = shape.rows(None if shape.keys is not None else data, count, self.context)
+        self._streams[Stream(name)] = rows if intake.marked or shape.keys is not None else shapes.unmarked(rows)
+
+    def handed_over(self, step: Step, rows: Rows) -> tuple[pl.LazyFrame, Grouping]:
+        """What a step would give to `reduced`."""
+        self._handed = []
+        step.lower(self, rows)
+        (handed,), self._handed = self._handed, None
+        return handed
+
+    def counts(self) -> Totals:
+        own = {stream: rows.tally.rows for stream, rows in self._streams.items() if stream.step in self.work.steps}
+        return Totals(own, [tally.rows for tally in self.tallies])
+
+    def conclude(self, totals: Totals) -> None:
+        """Let the steps say what they would have said, had all the rows flowed through this task."""
+        for stream, rows in self._streams.items():
+            intake = self.work.intakes.get(stream.step)
+            rows.tally.rows = totals.streams[intake.stream if intake else stream]
+        for tally, total in zip(self.tallies, totals.tallies, strict=True):
+            tally.rows = total
+        for action in self.conclusions:
+            action()
+
+    # Services
+
+    def part_of(self, table: Table) -> Table:
+        source = self.work.source
+        part: Table = self.job.loads(source[1]) if source and source[0] == self.step else table
+        return part
+
+    def reduced(self, frame: pl.LazyFrame, keys: Sequence[str], reductions: Sequence[Reduction]) -> pl.LazyFrame:
+        if self._handed is not None:
+            self._handed.append((frame, Grouping(keys, reductions)))
+        elif (data := self._arrived.get(self.work.steps[self.step][0][1].step)) is not None:
+            return Grouping(keys, reductions).second_half(data)
+        return super().reduced(frame, keys, reductions)
+
+    def counted(self, frame: pl.LazyFrame, tally: Tally, **options: Any) -> pl.LazyFrame:
+        if self._in_part_of_a_step() and self.work.steps[self.step]:
+            self.tallies.append(tally)
+        return super().counted(frame, tally, **options)
+
+    def after_phase(self, action: Callable[[], object]) -> None:
+        (self.conclusions.append if self._in_part_of_a_step() else super().after_phase)(action)
+
+    def assume_absent(self, text: bytes, path: Path) -> bool:
+        return self.part is None and super().assume_absent(text, path)
+
+    def stage(self, target: Path, *rest: Any, **options: Any) -> Path:
+        self._refuse_in_part()
+        return super().stage(target, *rest, **options)
+
+    def remove(self, target: Path, *rest: Any, **options: Any) -> None:
+        self._refuse_in_part()
+        super().remove(target, *rest, **options)
+
+    def on_commit(self, action: Callable[[], object]) -> None:
+        self._refuse_in_part()
+        super().on_commit(action)
+
+    def _in_part_of_a_step(self) -> bool:
+        """Whether a step that gives rows is being lowered for only some of them."""
+        node = self.job.plan.nodes.get(self.step)
+        return self.part is not None and node is not None and node.step.output is not None
+
+    def _refuse_in_part(self) -> None:
+        if self._in_part_of_a_step():
+            raise Unsplittable(self.step)
+
+
+class _Task(Execution):
+    """A run of a few steps that stages its files, and leaves the commit and the record to the client."""
+
+    compiler: TaskCompiler
+    _printed: Printed
+
+    def __init__(self, ticket: Ticket, job: Job, work: Work, refuted: set[Path]) -> None:
+        self.ticket, self.job, self.work, self.folder = ticket, job, work, job.folder
+        self.options = job.options._replace(on_progress=self._watch)
+        self.context = Context(job.options.seed or 0)
+        self.context.inherit(job.handles(work.handles))
+        self.transaction = Attempt(ticket.job.path.parent)
+        self.checksums, self.phase, self._told = {}, 0, time.monotonic()
+        self.plan = _plan_of(job.plan, work)
+        phases = ([node for node in phase if node.name not in work.intakes] for phase in phases_of(self.plan))
+        self.phases = list(filter(None, phases))
+        self.compiler = TaskCompiler(self, self.plan, refuted)
+        self.worker, self.key = get_worker(), get_worker().get_current_task()
+
+    def result(self, buckets: Mapping[str, list[bytes]]) -> Result:
+        def work() -> None:
+            for name, intake in self.work.intakes.items():
+                self.compiler.take_in(name, intake, buckets.get(intake.shuffle or ""))
+            if self.work.totals is None:
+                self._work()
+            else:
+                self.compiler.compile([node for phase in self.phases for node in phase])
+                self.compiler.conclude(self.work.totals)
+
+        # With several threads, what is printed may be another run's.
+        alone = self.worker.state.nthreads == 1 and self.ticket.process != PROCESS
+        try:
+            with captured(alone) as self._printed:
+                self._in_worker(work)
+            return self._report()
+        except BaseException as failure:
+            cause = self._explained(failure)
+        finally:
+            if printed := self._printed.take():
+                self.worker.log_event(self.ticket.topic, (self.key, 0, printed))
+            self.context.close()
+            self.transaction.close()
+        raise portable(cause)
+
+    def _explained(self, failure: BaseException) -> BaseException:
+        if self.work.part is None:
+            return explained(failure, [reading.table for reading in self.compiler.readings], self.options.output)
+        if self.work.source and isinstance(failure, Miscut | pl.exceptions.PolarsError | pl.exceptions.PanicException):
+            return Unsplittable(self.work.source[0])  # one worker can turn to a tolerant reader, or name the line
+        return explained(failure, [], self.options.output)
+
+    def _beside_the_queries(self) -> None:
+        if self.work.part is None:
+            super()._beside_the_queries()
+
+    def _refuse_to_overwrite_inputs(self) -> None:
+        if self.work.part is None:
+            super()._refuse_to_overwrite_inputs()
+
+    def _conclude(self) -> None:
+        if self.work.part is None:
+            self.checksums |= {
+                path: checksum(path) for path in (self._staged(w.target) for w in self.compiler.writings)
+            }
+
+    def _watch(self, progress: Progress) -> None:
+        if time.monotonic() - self._told > _PROGRESS_SECONDS:
+            self._told = time.monotonic()
+            if not self.ticket.job.path.exists():  # the run has failed elsewhere, or was interrupted
+                raise Cancelled
+            self.worker.log_event(self.ticket.topic, (self.key, progress.rows, self._printed.take()))
+
+    def _handles(self) -> Sealed | None:
+        """What this task's handles refer to, for the tasks that will meet them."""
+        if self.work.part is None and self.work.exports and (made := self.context.portable()):
+            return seal(self.job.dumps(made), self.transaction.scratch(".handles"))
+        return None
+
+    def _report(self) -> Result:
+        c = self.compiler
+        report = Report(
+            c.counts(),
+            c.stored,
+            c.shapes if not self.work.part else {},
+            [(r.step, r.table.name, r.table.files if self.work.part is None else None, r.rows) for r in c.readings],
+            [(s.step, s.reason, s.rejected, s.tally.rows) for s in c.skippings],
+            [(w.step, w.name, w.target, w.format, w.tally.rows, dict(w.details)) for w in c.writings],
+            c.loads,
+            c.replaced,
+            self.job.dumps(c.commits) if c.commits else None,
+            self.transaction.actions,
+            self.checksums,
+            self.context.warnings,
+            self._handles(),
+            bool(c.conclusions),
+            sum(len(shard) for shards in c.shards.values() for shard in shards.values()),
+        )
+        return report, {name: (c.stored[name].shape, shards) for name, shards in c.shards.items()}
+
+
+def _plan_of(plan: TypedPlan, work: Work) -> TypedPlan:
+    """The task's steps, between its intakes and its exports."""
+    written = next(iter(plan.nodes.values())).written
+    nodes = {name: Node(name, Step(), (), written) for name in work.intakes}
+    nodes |= {name: plan.nodes[name]._replace(inputs=inputs) for name, inputs in work.steps.items()}
+    for export in work.exports:
+        step = exports.Exporting(export, plan.nodes[export.step].step if export.step else None)
+        nodes[export.name] = Node(export.name, step, (("in", export.stream),), written)
+    return TypedPlan(nodes)
+
+
+def run_task(ticket: Ticket, work: Work, *barriers: int) -> Result:
+    """`barriers` are those of the shuffles that the intakes name, in order."""
+    shuffles = [intake.shuffle for intake in work.intakes.values() if intake.shuffle]
+    buckets = {name: received(name, work.part or 0, run) for name, run in zip(shuffles, barriers, strict=True)}
+    tune()
+    with working_in(ticket.directory):
+        found = job.load(ticket) if work.part is None else job.shared(ticket)  # a table may change its reader
+        refuted: set[Path] = set()
+        while True:
+            with contextlib.suppress(TryAgain):
+                return _Task(ticket, found, work, refuted).result(buckets)
+
+
+def report_of(ticket: Ticket, work: Work, *barriers: int) -> Report:
+    return run_task(ticket, work, *barriers)[0]
+
+
+def reshard(ticket: Ticket, export: str, shape: bytes, piece: Piece, buckets: int) -> tuple[int, dict[str, Cargo]]:
+    shards = exports.resharded(piece, job.shared(ticket).loads(shape), buckets)
+    return sum(map(len, shards.values())), {export: (shape, shards)}
