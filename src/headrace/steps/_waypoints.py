@@ -149,7 +149,7 @@ def nested(parts: dict[FieldPath, tuple[pl.Expr, t.Type]]) -> tuple[Record, t.St
 
 
 def _reach(run: Services, start: str) -> Reach:
-    consumers, prints = run.plan.consumers(), run.plan.fingerprints()
+    prints = run.plan.fingerprints()
     reached = {start}
     loads: dict[str, Waypoint] = {}
     widener = None
@@ -163,8 +163,9 @@ def _reach(run: Services, start: str) -> Reach:
             passes = step.kind is Kind.ROW_LOCAL and len(node.inputs) == 1 and step.output is not None
             if not getattr(step, "takes_changes", passes):
                 widener = widener or name
-    ends = [name for name in reached if Stream(name) not in consumers]
-    return Reach(loads, widener, _digest(sorted(prints[name] for name in ends)))
+    # A file's name and format are left out, so that each run may save its changes under a new name.
+    saved = {name for name in reached - loads.keys() if run.plan.nodes[name].step.output is None}
+    return Reach(loads, widener, _digest(sorted(prints[name] for name in reached - saved)))
 
 
 def _digest(*parts: object) -> str:
