@@ -42,6 +42,17 @@ def str_position(b: Builder, text: Text, part: Text) -> pl.Expr:
     return pl.when(part == "").then(text.str.len_bytes() * 0).when(text.str.contains(part, literal=True)).then(before)
 
 
+@builtin(t.TEXT)
+def str_substitute(b: Builder, text: Text, old: Text, new: Text) -> pl.Expr:
+    """The text with the plain text `old` replaced by `new` everywhere. An empty `old` changes nothing.
+
+    Examples:
+        str_substitute('a.b.c', '.', '$1')   => a$1b$1c : Text
+    """
+    text = b.column(text, full=True)
+    return pl.when(old == "").then(text).otherwise(text.str.split(old).list.join(new))
+
+
 def _check_width(width: int) -> None:
     if not 0 <= width <= MAX_PADDING:
         raise error(Code.ARGUMENT, f"numbers are padded to between 0 and {MAX_PADDING:,} digits, not {width}")

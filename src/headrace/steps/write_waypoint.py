@@ -91,7 +91,7 @@ class WriteWaypoint(Loading):
         self.side_outputs = {"rejected": t.Struct({"row": c.inputs[0], "reason": t.TEXT})}
         if details:
             self.waits_for = ("in",)
-            self.output = t.Struct(c.inputs[0].fields | {details: DETAILS})
+            self.output = t.Struct(c.inputs[0].fields | {details: t.Struct({name: type.or_null() for name, type in DETAILS.fields.items()})})
 
     def describe(self) -> list[str]:
         return [f"loads {self._waypoint.name} ({self.mode})"]
@@ -142,7 +142,7 @@ class WriteWaypoint(Loading):
             return outputs
         query.collect(engine="streaming")
         finish()
-        return outputs | {None: self._detailed(run, rows._replace(frame=keyed), key, load)}
+        return outputs | {None: self._detailed(run, rows._replace(frame=frame), key, load)}
 
     def _key(self, b: Builder) -> pl.Expr:
         """The key as text: null if its first part is null or empty. Later parts may be, and are then left off."""
@@ -200,8 +200,8 @@ class WriteWaypoint(Loading):
         names = {own: run.context.new_name() for own in (INDEX, VERSION, CHANGE)}
         index, version, change = map(pl.col, names.values())
         entries = load.result.directory().lazy().filter(IS_LIVE).select(KEY, *names)
-        frame = rows.frame.join(entries.rename(names), left_on=key, right_on=KEY, maintain_order="left")
-        change = pl.when(version > load.old.version).then(change).otherwise(pl.lit("unchanged"))
+        frame = rows.frame.join(entries.rename(names), left_on=key, right_on=KEY, how="left", maintain_order="left")
+        change = pl.when(version > load.old.version).then(change).when(version > 0).then(pl.lit("unchanged"))
         details = {"index": index, "version": version, "name": pl.lit(self._waypoint.folder.name), "change": change}
         row = v.Record(rows.row.fields | {self.details: v.Record(dict(details))})
         return Builder.over(rows, self.row, run.context).finish(frame, row, self.output)

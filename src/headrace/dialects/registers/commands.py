@@ -1,0 +1,169 @@
+"""The commands between readers and writers. Each adds its steps to the flow."""
+
+from collections.abc import Callable
+
+from headrace.dialects.registers import values as v
+from headrace.dialects.registers.document import COMMON, Element, Setting
+from headrace.dialects.registers.flow import Flow, attributes, label, row, with_metadata
+from headrace.dialects.registers.scope import Scope, metadata
+from headrace.dialects.registers.values import METADATA, Kind, Value, f
+from headrace.plan import syntax as s
+from headrace.plan.diagnostics import Code, error
+
+SETTINGS = (*COMMON, "output-limit", "apply-where")
+_ACTIONS = {"AppendValue": "all", "KeepFirst": "first", "KeepLast": "last"}
+_SORTS = {"By-Id": ["id"], "By-Class": ["class"], "By-Class-then-Id": ["class", "id"]}
+_LEVELS = {"Debug": "info", "Info": "info", "Information": "info", "Warn": "warning", "Warning": "warning", "Error": "error"}
+
+
+def finish(flow: Flow, element: Element, scope: Scope) -> None:
+    """What any command does to the records that it gives."""
+    if limit := scope.count(element, "output-limit"):
+        flow.then("head", "limit", element.span, limit)
+    if element.tag != "pin":
+        flow.pin(element, scope)
+
+
+def _applies(flow: Flow, element: Element, scope: Scope) -> s.Expr | None:
+    """`apply-where`, for a command of several rules. It is pinned first, since a rule may change what it reads."""
+    condition, span = scope.condition(element.get("apply-where")), element.span
+    if condition is None:
+        return None
+    pinned = f("set_attr", s.Name(METADATA, span), "#this.applies", condition)
+    flow.then("select", "applies", span, with_metadata(row(span), pinned))
+    return metadata("#this.applies", span)
+
+
+def pin(flow: Flow, element: Element, scope: Scope) -> None:
+    element.allow(SETTINGS, ["metadata"])
+    flow.apply(label(element), flow.pins(element, scope, _applies(flow, element, scope)))
+
+
+def where(flow: Flow, element: Element, scope: Scope) -> None:
+    element.allow([*SETTINGS, "condition"], ["pin"])
+    condition, applies = scope.condition(element.need("condition")), scope.condition(element.get("apply-where"))
+    flow.then("filter", label(element), element.span, f("if", applies, condition, True) if applies else condition)
+
+
+def log(flow: Flow, element: Element, scope: Scope) -> None:
+    element.allow(SETTINGS, ["rule", "pin"])
+    for rule in element.named("rule"):
+        rule.allow(["name", "description", "where", "message", "level"])
+        condition = v.both(scope.condition(element.get("apply-where")), scope.condition(rule.get("where")))
+        said = rule.get("message") or Setting("message", label(rule) + ": {{ $[this.id] }}", rule.span)
+        message = v.text(scope.inner(hiding=True).value(said))
+        level = _LEVELS[scope.choice(rule, "level", tuple(_LEVELS), "Info")]
+        flow.then("log", label(rule, label(element)), rule.span, message, where=condition, level=level)
+
+
+def sort(flow: Flow, element: Element, scope: Scope) -> None:
+    element.allow([*COMMON, "output-limit", "key", "template"], ["key", "pin"])
+    written = [element.get("key")]
+    for child in element.named("key"):
+        child.allow(["value"])
+        written.append(child.need("value"))
+    keys = [scope.value(setting) for setting in filter(None, written)]
+    template = _SORTS.get(scope.choice(element, "template", tuple(_SORTS)), [])
+    keys = keys or [Value(metadata(name, element.span), Kind.FIELD) for name in template]
+    if not keys:
+        raise error(Code.ARGUMENT, "`<sort>` needs a `key` or a `template`", element.span)
+    ordered = [v.caseless(key) for key in keys]
+    flow.then("sort", label(element), element.span, ordered if len(ordered) > 1 else ordered[0])
+
+
+def merge(flow: Flow, element: Element, scope: Scope, *, adjacent: bool = True) -> None:
+    element.allow([*SETTINGS, "key", "action"], ["pin"])
+    key = v.caseless(scope.value(element.need("key")))
+    if applies := scope.condition(element.get("apply-where")):
+        key = f("if", applies, key)
+    keep = _ACTIONS[scope.choice(element, "action", tuple(_ACTIONS), "KeepLast")]
+    options = {"keep": keep, "keep_first": [METADATA], "adjacent": adjacent or None}
+    flow.then("merge_rows", label(element), element.span, key, **options)
+
+
+def gathers(commands: list[Element]) -> bool:
+    """Whether these are a merge, a sort and the same merge again, all by one key of metadata.
+
+    Merging changes no first value of metadata, so the three give what one merge of all the records and the sort do.
+    """
+    if [command.tag for command in commands] != ["merge", "sort", "merge"]:
+        return False
+    first, middle, last = (
+        {name: setting.text for name, setting in command.settings.items() if name != "name"} for command in commands
+    )
+    key = "".join(first.get("key", "").lower().split())
+    plain = key.startswith("{{$[this.") and key.count("]") == 1 and key.endswith("]}}") and "this.index" not in key
+    alike = first == last and first.keys() <= {"key", "action"} and middle == {"key": first.get("key")}
+    return plain and alike and not any(command.children for command in commands)
+
+
+def modify(flow: Flow, element: Element, scope: Scope) -> None:
+    element.allow(SETTINGS, [*_RULES, "pin"])
+    applies = _applies(flow, element, scope)
+    for rule in element.named(*_RULES):
+        lower, settings = _RULES[rule.tag]
+        rule.allow(["name", "where", "description", *settings])
+        name = scope.text(rule, "name")
+        if not name and (rule.tag != "update" or rule.get("name")):
+            raise error(Code.ARGUMENT, f"`<{rule.tag}>` needs the `name` of an attribute", rule.span)
+        flow.then("select", label(element, rule.tag), rule.span, lower(rule, name, scope, applies))
+
+
+def _visiting(scope: Scope, name: s.Expr, value: s.Expr, kind: Kind = Kind.FIELD) -> Scope:
+    return scope.providing({"attr.name": lambda _: Value(name, Kind.TEXT), "attr.value": lambda _: Value(value, kind)})
+
+
+def _on_whole(rule: Element, name: str, scope: Scope, applies: s.Expr | None) -> tuple[Scope, s.Expr | None]:
+    """The scope in which `attr.value` is all of a named attribute, and the rule's condition there."""
+    inner = _visiting(scope, s.Literal(name, rule.span), f("find_attr", row(rule.span), name))
+    return inner, v.both(applies, inner.condition(rule.get("where")))
+
+
+def _add(rule: Element, name: str, scope: Scope, applies: s.Expr | None) -> s.Expr:
+    inner, condition = _on_whole(rule, name, scope, applies)
+    return f("set_attr", row(rule.span), name, v.held(inner.value(rule.need("value"))), where=condition)
+
+
+def _remove(rule: Element, name: str, scope: Scope, applies: s.Expr | None) -> s.Expr:
+    return f("drop_attr", row(rule.span), name, where=_on_whole(rule, name, scope, applies)[1])
+
+
+def _rename(rule: Element, name: str, scope: Scope, applies: s.Expr | None) -> s.Expr:
+    to = scope.text(rule, "to")
+    if not to:
+        raise error(Code.ARGUMENT, "`<rename>` needs a new name in `to`", rule.span)
+    return f("rename_attr", row(rule.span), name, to, where=_on_whole(rule, name, scope, applies)[1])
+
+
+def _update(rule: Element, name: str, scope: Scope, applies: s.Expr | None) -> s.Expr:
+    """Each value of every attribute, or of the named one. That one is also set where the record has no value."""
+    span = rule.span
+    each = s.Name("each", span)
+    inner = _visiting(scope, s.Literal(name, span) if name else s.Name("name", span), each)
+    value, condition = inner.value(rule.need("value")), v.both(applies, inner.condition(rule.get("where")))
+    reads = [node for expr in (value.expr, condition) if expr for node in v.free_nodes(expr)]
+    if name and not any(isinstance(node, s.Name) and node.name == "each" for node in reads):
+        return _add(rule, name, scope, applies)
+    listed = value.kind is Kind.LIST
+    new, old = (value.expr, f("text_values", each)) if listed else (v.text(value), v.text(Value(each, Kind.FIELD)))
+
+    def rewritten(held: s.Expr) -> s.Expr:
+        mapped = f("map", held, s.Lambda(("each",), f("if", condition, new, old) if condition else new, span))
+        return f("if", f("is_not_null", held), f("text_values", mapped)) if listed else mapped
+
+    if not name:
+        function = s.Lambda(("name", "held"), rewritten(s.Name("held", span)), span)
+        return f("merge", row(span), f("map_attrs", attributes(span), function))
+    held = f("find_attr", row(span), name)
+    blank = _visiting(scope, s.Literal(name, span), s.Literal("", span), Kind.TEXT)
+    wanted = v.both(f("=", v.text(Value(held, Kind.FIELD)), ""), v.both(applies, blank.condition(rule.get("where"))))
+    updated = f("set_attr", row(span), name, rewritten(held))
+    return f("set_attr", updated, name, v.held(blank.value(rule.need("value"))), where=wanted)
+
+
+_RULES: dict[str, tuple[Callable[[Element, str, Scope, s.Expr | None], s.Expr], list[str]]] = {
+    "update": (_update, ["value"]),
+    "add": (_add, ["value"]),
+    "remove": (_remove, []),
+    "rename": (_rename, ["to"]),
+}

@@ -1,0 +1,249 @@
+"""From a file of pipelines to a program: variables, then confirms, then the commands in order."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from headrace.dialects import Program, Request
+from headrace.dialects.registers import commands, readers, writers
+from headrace.dialects.registers import values as v
+from headrace.dialects.registers.document import Element, parse_document, unknown_element
+from headrace.dialects.registers.flow import Flow, NeedsDetails, label
+from headrace.dialects.registers.outside import outside_variables
+from headrace.dialects.registers.scope import Scope, Shared
+from headrace.files import local_path, read_source
+from headrace.plan import syntax as s
+from headrace.plan.check import MAX_NESTED_PIPELINES, MAX_STEPS
+from headrace.plan.diagnostics import Code, Diagnostic, HeadraceError, did_you_mean, error, listing, warning
+from headrace.plan.masking import masking
+from headrace.plan.spans import Span
+
+_COMMANDS = {
+    "read": readers.read, "write": writers.write, "where": commands.where, "modify": commands.modify,
+    "merge": commands.merge, "sort": commands.sort, "log": commands.log, "pin": commands.pin,
+}  # fmt: skip
+_DECLARATIONS = ("variable", "confirm", "section")
+_UNSUPPORTED = {
+    "branch": "give each `<write>` an `apply-where`, or write a second pipeline",
+    "run": "put the pipelines in one file, or run them from a script",
+}
+_SENSITIVE_TAG = re.compile(r"""<\w+(?=[^<]*\bname\s*=\s*["']!)[^<]*?\bvalue\s*=\s*(["'])(.*?)\1""", re.I | re.DOTALL)
+
+
+class Section(NamedTuple):
+    element: Element
+    file: Path
+    siblings: dict[str, "Section"]  # the sections that it may include by name
+
+
+def load_program(request: Request) -> Program:
+    if request.files:
+        message = f"`{request.files[0]}` is not a variable, and a Registers pipeline takes no files after its name"
+        raise error(Code.ARGUMENT, message, help="a variable is passed as `v:NAME=VALUE`")
+    s.make_room()
+    secrets: list[str] = []
+    with masking(secrets):
+        path = Path(request.target)
+        root = _read(path, None, secrets)
+        pipelines = _pipelines(root)
+        # The later pipelines are lowered too, so that a slip in one is found before the first has written anything.
+        lowered = [_lower(request, root, pipeline, secrets) for pipeline in pipelines[request.part :]]
+    own = lowered[0]
+    shared = own.shared
+    used = set().union(*[other.shared.used for other in lowered])
+    unused = [name for name, given in shared.outside.items() if given.by_caller and name not in used]
+    for name in unused if request.part == 0 else ():
+        hint = did_you_mean(name, used | own.declared)
+        shared.warnings.append(warning(Code.PARAMETER, f"the pipeline does not use the variable `{name}`", help=hint))
+    return Program(
+        own.name,
+        own.flow.plan(),
+        Path(),
+        Path(),
+        parameters=shared.parameters,
+        warnings=shared.warnings,
+        secrets=secrets,
+        has_next=len(lowered) > 1,
+    )
+
+
+def _read(path: Path, named_at: Span | None, secrets: list[str]) -> Element:
+    source = read_source(path, named_at)
+    # A message may quote the line that a secret is written on, before any variable is evaluated.
+    secrets += [match[2] for match in _SENSITIVE_TAG.finditer(source.text) if "{{" not in match[2]]
+    return parse_document(source)
+
+
+def _pipelines(root: Element) -> list[Element]:
+    if root.tag == "pipeline":
+        return [root]
+    if not root.named("pipeline"):
+        hint = 'use it from one, with `<include file="..."/>`' if root.tag in _COMMANDS or root.children else None
+        raise error(Code.SYNTAX, f"this file holds a `<{root.tag}>` and no `<pipeline>`", root.span, help=hint)
+    root.allow(["id", "name", "description"], ["pipeline", "section"])
+    return root.named("pipeline")
+
+
+def _lower(request: Request, root: Element, pipeline: Element, secrets: list[str]) -> "_Lowering":
+    assert request.evaluate, "the API supplies it"
+    outside = outside_variables(request)
+    secrets += [given.text for name, given in outside.items() if name.startswith("!")]
+    detailed: set[str] = set()
+    while True:
+        lowering = _Lowering(Shared(outside, request.evaluate, secrets), Flow(detailed))
+        try:
+            lowering.pipeline(pipeline, root, Path(request.target))
+            return lowering
+        except NeedsDetails as need:
+            detailed.add(need.write)
+
+
+class _Lowering:
+    def __init__(self, shared: Shared, flow: Flow) -> None:
+        self.shared, self.flow = shared, flow
+        self.name = ""
+        self.declared: set[str] = set()
+        self.mistakes: list[Diagnostic] = []
+        self.includes = 0
+        self.outermost = Scope(shared)
+
+    def pipeline(self, element: Element, root: Element, file: Path) -> None:
+        scope = self.outermost
+        with self._gathering():
+            if extra := element.settings.keys() - {"id", "name", "description"}:
+                setting = element.settings[extra.pop()]
+                raise error(Code.ARGUMENT, f"`<pipeline>` has no setting `{setting.name}`", setting.span)
+        confirmed = self._declare(element.children, scope)
+        with self._gathering():
+            self.name = self.flow.consumer = scope.text(element, "id", file.stem).strip() or file.stem
+        if confirmed:  # else what a confirm guards against would give mistakes of its own
+            self._commands(element, element.children, scope, Section(element, file, _sections(file, root, element)))
+        if self.mistakes:
+            raise HeadraceError([*self.shared.warnings, *dict.fromkeys(self.mistakes)])
+
+    @contextmanager
+    def _gathering(self) -> Iterator[None]:
+        try:
+            yield
+        except HeadraceError as mistake:
+            if mistake.diagnostics[0].code is Code.LIMIT:
+                raise
+            self.mistakes += mistake.diagnostics
+
+    def _declare(self, elements: list[Element], scope: Scope) -> bool:
+        """Evaluate the variables, then the confirms. False if one of those fails."""
+        for element in (element for element in elements if element.tag == "variable"):
+            with self._gathering():
+                self._variable(element, scope)
+        before = len(self.mistakes)
+        for element in (element for element in elements if element.tag == "confirm"):
+            with self._gathering():
+                element.allow(["name", "description", "where", "message", "level"])
+                level = scope.choice(element, "level", ("Error", "Warn", "Warning"), "Error")
+                if self.shared.evaluate(v.truth(scope.known(scope.value(element.need("where")), "a confirm"))):
+                    message = scope.text(element, "message", "this confirm failed")
+                    if level == "Error":
+                        raise error(Code.PARAMETER, message, element.span)
+                    scope.warn(message, element.span)
+        return len(self.mistakes) == before
+
+    def _variable(self, element: Element, scope: Scope) -> None:
+        element.allow(["name", "value", "overridable", "description"])
+        name, setting = element.need("name").text.strip(), element.get("value")
+        given, overridable = self.shared.outside.get(name.lower()), scope.flag(element, "overridable")
+        self.declared.add(name)
+        self.shared.used.add(name.lower())
+        if given and overridable:
+            scope.define(name, v.constant(given.text, element.span))
+            return
+        if given and given.by_caller:
+            hint = 'declare it with `overridable="true"`'
+            scope.warn(f"`{name}` is not overridable, so the value given for it is ignored", element.span, hint)
+        scope.define(name, scope.known(scope.value(setting), "a variable") if setting else v.constant("", element.span))
+
+    def _commands(self, parent: Element, elements: list[Element], scope: Scope, home: Section) -> None:
+        scope, flow = scope.inner(record=self.flow.special), self.flow
+        pending = [element for element in elements if element.tag not in _DECLARATIONS]
+        while pending:
+            gathers, element = commands.gathers(pending[:3]), pending.pop(0)
+            with self._gathering():
+                if gathers:
+                    del pending[1]
+                    commands.merge(flow, element, scope, adjacent=False)
+                elif element.tag == "include":
+                    self._include(element, scope, home)
+                elif element.tag in _COMMANDS:
+                    _COMMANDS[element.tag](flow, element, scope)
+                    if element.tag not in ("read", "write"):
+                        commands.finish(flow, element, scope)
+                elif element.tag in _UNSUPPORTED:
+                    message = f"`<{element.tag}>` is not supported"
+                    raise error(Code.UNKNOWN_STEP, message, element.span, help=_UNSUPPORTED[element.tag])
+                else:
+                    raise unknown_element(element, parent, [*_COMMANDS, *_DECLARATIONS, "include"])
+
+    def _include(self, element: Element, scope: Scope, home: Section) -> None:
+        """A section's steps join the plan as a sub-pipeline's do, under its name."""
+        element.allow(["name", "description", "section", "file"], ["parameter"])
+        self.includes += 1
+        if self.flow.prefix.count("/") >= MAX_NESTED_PIPELINES or self.includes > MAX_STEPS:
+            raise error(Code.LIMIT, "sections are included without end", element.span, help="does one include itself?")
+        section = self._section(element, scope, home)
+        body = section.element
+        inner = self.outermost.inner()
+        self._bind(element, body, scope, inner)
+        elements = [body] if body.tag in _COMMANDS else [child for child in body.children if child.tag != "parameter"]
+        name, outer = label(element, label(body, section.file.stem)), self.flow.prefix
+        names = (f"{outer}{name}{f'_{n}' if n > 1 else ''}/" for n in range(1, MAX_STEPS + 2))
+        self.flow.prefix = next(own for own in names if not any(step.startswith(own) for step in self.flow.steps))
+        try:
+            if self._declare(elements, inner):
+                self._commands(body, elements, inner, section)
+        finally:
+            self.flow.prefix = outer
+
+    def _section(self, element: Element, scope: Scope, home: Section) -> Section:
+        name, file, known = scope.text(element, "section"), scope.text(element, "file"), home.siblings
+        if file:
+            path = Path(os.path.normpath(local_path(file, home.file.parent)))
+            root = _read(path, element.need("file").span, self.shared.secrets)
+            known = _sections(path, root)
+            if not name:
+                return Section(root, path, known)
+        if name.lower() not in known:
+            message = f"there is no section `{name}`" if name else "`<include>` needs a `section` or a `file`"
+            hint = did_you_mean(name, known) or f"the sections here are {listing(known)}"
+            raise error(Code.PROJECT, message, element.span, help=hint)
+        return known[name.lower()]
+
+    def _bind(self, include: Element, section: Element, outer: Scope, inner: Scope) -> None:
+        """Give each parameter the include's value, which may read the record, or else its default."""
+        declared = {child.need("name").text.lower(): child for child in section.named("parameter")}
+        given = {child.need("name").text.lower(): child for child in include.children}
+        for name, child in given.items():
+            child.allow(["name", "value"])
+            if name not in declared:
+                message = f"the section has no parameter `{name}`"
+                raise error(Code.PARAMETER, message, child.span, help=did_you_mean(name, declared))
+        for name, child in declared.items():
+            child.allow(["name", "default", "description"])
+            if name in given:
+                inner.define(name, outer.value(given[name].need("value")))
+            elif default := child.get("default"):
+                inner.define(name, inner.inner(record=outer.record).value(default))
+            else:
+                raise error(Code.PARAMETER, f"the section needs its parameter `{name}`", include.span)
+
+
+def _sections(file: Path, *holders: Element) -> dict[str, Section]:
+    found: dict[str, Section] = {}
+    for holder in dict.fromkeys(holders):
+        for element in [holder] if holder.tag == "section" else holder.named("section"):
+            name = element.need("name").text.lower()
+            if name in found:
+                raise error(Code.PROJECT, f"there is already a section `{name}`", element.span)
+            found[name] = Section(element, file, found)
+    return found

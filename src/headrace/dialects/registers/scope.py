@@ -1,0 +1,280 @@
+"""What names mean at one spot of a pipeline, and the lowering of a setting there."""
+
+import re
+from collections import ChainMap
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from headrace.dialects.registers import dates  # noqa: F401 - declares functions
+from headrace.dialects.registers import values as v
+from headrace.dialects.registers.document import Element, Setting
+from headrace.dialects.registers.expressions import parse_setting
+from headrace.dialects.registers.functions import FUNCTIONS, TOLERANT, check_arity
+from headrace.dialects.registers.library import ClassLibrary, property_of
+from headrace.dialects.registers.outside import Given
+from headrace.dialects.registers.values import METADATA, Kind, Value, f
+from headrace.files import local_path
+from headrace.plan import syntax as s
+from headrace.plan.diagnostics import Code, Diagnostic, did_you_mean, error, warning
+from headrace.plan.spans import Source, Span
+
+REGI_VERSION = (2, 7)
+MAX_EVALUATIONS = 16  # `evaluate` inside `evaluate`
+MAX_TERMS = 100_000  # in one variable or setting, once its variables are put in
+_SCOPES = ("this.", "attr.", "file.", "sheet.")
+_NEEDS_AVEVA = re.compile(r"isavevanetstandard|field(units|is|association)|getattribute")
+
+Provider = Callable[[Span], Value]
+
+
+class Shared:
+    """What every scope of one pipeline has in common."""
+
+    def __init__(self, outside: Mapping[str, Given], evaluate: Callable[[s.Expr], Any], secrets: list[str]) -> None:
+        self.outside, self.secrets = outside, secrets
+        self.parameters: dict[str, s.Expr] = {}  # the sensitive values
+        self.warnings: list[Diagnostic] = []
+        self.used: set[str] = set()
+        self.libraries: dict[str, ClassLibrary | None] = {}
+        self._evaluate = evaluate
+
+    def evaluate(self, expr: s.Expr) -> Any:
+        expr = s.substitute(expr, lambda parameter: self.parameters[parameter.name])
+        return expr.value if isinstance(expr, s.Literal) else self._evaluate(expr)
+
+    def secret(self, name: str, text: str, span: Span) -> Value:
+        """A parameter that holds a sensitive value, so that the plan does not."""
+        own = re.sub(r"\W", "_", name[1:]) or "secret"
+        while own in self.parameters and self.evaluate(self.parameters[own]) != text:
+            own += "_"
+        self.parameters[own] = s.Literal(text, Source(name, name).span(), secret=own)
+        self.secrets.append(text)
+        return Value(s.Parameter(own, span), Kind.TEXT)
+
+
+class Scope:
+    def __init__(self, shared: Shared) -> None:
+        self.shared = shared
+        self.variables: ChainMap[str, Value] = ChainMap()
+        self.provided: Mapping[str, Provider] = {}  # such as `file.name`
+        self.record: Callable[[str, Span], Value | None] | None = None  # gives `this.NAME`, where it is no metadata
+        self.hiding = False  # sensitive metadata reads as a mask
+        self.evaluations = 0
+
+    def inner(self, **changes: Any) -> "Scope":
+        """A scope like this one, whose own variables stay inside it."""
+        scope = Scope(self.shared)
+        vars(scope).update(vars(self), variables=self.variables.new_child(), **changes)
+        return scope
+
+    def providing(self, provided: Mapping[str, Provider]) -> "Scope":
+        return self.inner(provided={**self.provided, **provided})
+
+    def define(self, name: str, value: Value) -> None:
+        if name.startswith("!") and not value.per_record:
+            value = self.shared.secret(name, self.shared.evaluate(v.text(value)), value.span)
+        self.variables[name.lower()] = self.settled(value)
+
+    def settled(self, value: Value) -> Value:
+        """`value` as a literal, where it can be one."""
+        if value.fixed:
+            return v.constant(self.shared.evaluate(value.expr), value.span)._replace(
+                **({"kind": Kind.NUMERAL} if value.kind is Kind.NUMERAL else {})
+            )
+        if any(count > MAX_TERMS for count, _ in enumerate(v.free_nodes(value.expr))):
+            raise error(Code.LIMIT, f"this expands to more than {MAX_TERMS:,} terms", value.span)
+        return value
+
+    # Settings
+
+    def parts(self, setting: Setting) -> list[Value | str]:
+        return [part if isinstance(part, str) else self.lower(part) for part in parse_setting(setting)]
+
+    def value(self, setting: Setting) -> Value:
+        """A setting that is one island keeps its kind. Any other is text."""
+        parts = [v.constant(part, setting.span) if isinstance(part, str) else part for part in self.parts(setting)]
+        if len(parts) <= 1:
+            return parts[0] if parts else v.constant("", setting.span)
+        return Value(v.joined([v.text(part) for part in parts], setting.span), Kind.TEXT)
+
+    def condition(self, setting: Setting | None) -> s.Expr | None:
+        return setting and v.truth(self.value(setting))
+
+    def known(self, value: Value, what: str) -> Value:
+        if value.per_record:
+            raise error(Code.NOT_CONSTANT, f"{what} is needed before records flow, so it cannot read one", value.span)
+        return value
+
+    def text(self, element: Element, name: str, default: str = "") -> str:
+        """A setting's value before records flow, or the default if it is absent or unset."""
+        setting = element.get(name)
+        return (setting and self.shared.evaluate(v.text(self.known(self.value(setting), f"`{name}`")))) or default
+
+    def planned(self, element: Element, name: str) -> s.Expr | None:
+        """The same as an expression for the plan, which keeps a secret out of it; None if it is absent or unset."""
+        if not self.text(element, name):
+            return None
+        return self.settled(Value(v.text(self.value(element.need(name))), Kind.TEXT)).expr
+
+    def flag(self, element: Element, name: str, default: bool = False) -> bool:
+        return self.choice(element, name, ("true", "false"), str(default).lower()) == "true"
+
+    def choice(self, element: Element, name: str, options: tuple[str, ...], default: str = "") -> str:
+        """One of the options, as it is spelt there."""
+        given = self.text(element, name).strip()
+        found = next((option for option in options if option.lower() == given.lower()), None)
+        if given and found is None:
+            message = f"`{name}` of `<{element.tag}>` is one of {', '.join(options)}; not `{given}`"
+            raise error(Code.ARGUMENT, message, element.need(name).span, help=did_you_mean(given, options))
+        return found or default
+
+    def count(self, element: Element, name: str) -> int:
+        given = self.text(element, name, "0").strip()
+        if not re.fullmatch(r"-?[0-9]{1,15}", given):
+            raise error(Code.ARGUMENT, f"`{name}` must be a whole number, not `{given}`", element.need(name).span)
+        return max(int(given), 0)
+
+    # Expressions
+
+    def lower(self, expr: s.Expr, tolerant: bool = False) -> Value:
+        if isinstance(expr, s.Literal):
+            return v.constant(expr.value, expr.span)
+        if isinstance(expr, s.Parameter):
+            return self._variable(expr.name, expr.span, tolerant)
+        if isinstance(expr, s.Name):
+            self._need_record(f"@{expr.name}", expr.span)
+            found = f("find_attr", s.Star(None, expr.span), expr.name, expected=None if tolerant else True)
+            return Value(found, Kind.FIELD)
+        assert isinstance(expr, s.Call)
+        name, written = expr.name.lower(), [item.value for item in expr.arguments]
+        if name == "in" and isinstance(written[-1], s.Call) and written[-1].name == "collect":
+            written[-1:] = [item.value for item in written[-1].arguments] or written[-1:]  # so numbers stay numbers
+        if name == "collect" and not written:
+            written = [s.Literal("", expr.span)]
+        given: list[Any] = [self.lower(argument, name in TOLERANT) for argument in written]
+        if name in _OWN:
+            given = [self, expr, *given]
+        elif name not in FUNCTIONS:
+            raise _unknown_function(expr)
+        spelling, lowering = _OWN.get(name) or FUNCTIONS[name]
+        check_arity(spelling, lowering, expr, given)
+        result = lowering(*given)
+        return result._replace(expr=result.expr._replace(span=expr.span))
+
+    def _variable(self, name: str, span: Span, tolerant: bool) -> Value:
+        key = name.lower()
+        if key in self.provided:
+            return self.provided[key](span)
+        if key.startswith("this."):
+            return self._metadata(key.removeprefix("this."), span)
+        if key not in self.variables and key in self.shared.outside:
+            self.shared.used.add(key)
+            text = self.shared.outside[key].text
+            found = self.shared.secret(name, text, span) if key.startswith("!") else v.constant(text, span)
+        else:
+            found = self.variables.get(key) or v.constant(None, span)
+        if self.evaluations and found.sensitive:
+            self.warn(f"`${name}` is sensitive, so it is unset inside `evaluate`", span)
+            return v.constant(None, span)
+        if key not in self.variables and key not in self.shared.outside:
+            if key.startswith(_SCOPES):
+                hint = did_you_mean(key, self.provided) or "pin it in the reader, and read it as `$[this.NAME]`"
+                raise error(Code.PARAMETER, f"`$[{name}]` means nothing here", span, help=hint)
+            if not tolerant:
+                hint = did_you_mean(name, [*self.variables, *self.shared.outside]) or f"pass `v:{name}=VALUE`"
+                self.warn(f"the variable `{name}` is not declared, so it is unset", span, hint)
+        return found._replace(expr=found.expr._replace(span=span))
+
+    def _metadata(self, name: str, span: Span) -> Value:
+        record = self._need_record(f"$[this.{name}]", span)
+        if name.startswith("!") and (self.evaluations or self.hiding):
+            return v.constant("***" if self.hiding else None, span)
+        return record(name, span) or Value(metadata(name, span), Kind.FIELD)
+
+    def _need_record(self, what: str, span: Span) -> Callable[[str, Span], Value | None]:
+        if self.record is None:
+            raise error(Code.NOT_CONSTANT, f"there is no record here for `{what}` to read", span)
+        return self.record
+
+    def warn(self, message: str, span: Span, help: str | None = None) -> None:
+        if (said := warning(Code.PARAMETER, message, span, help=help)) not in self.shared.warnings:
+            self.shared.warnings.append(said)
+
+    def library(self, span: Span) -> ClassLibrary | None:
+        path = self.shared.evaluate(v.text(self.known(self._variable("ClassLibraryPath", span, True), "the library")))
+        if path not in self.shared.libraries:
+            self.shared.libraries[path] = ClassLibrary(local_path(path, Path()), span) if path else None
+            if not path:
+                self.warn("there is no class library, so its lookups are unset", span, "set `ClassLibraryPath`")
+        return self.shared.libraries[path]
+
+
+def metadata(name: str, span: Span) -> s.Expr:
+    return f("find_attr", s.Name(METADATA, span), name)
+
+
+def _unknown_function(call: s.Call) -> Exception:
+    if _NEEDS_AVEVA.match(call.name.lower()):
+        return error(Code.UNKNOWN_FUNCTION, f"`{call.name}` needs AVEVA's own data, and is not supported", call.span)
+    hint = did_you_mean(call.name, [name for name, _ in (*FUNCTIONS.values(), *_OWN.values())])
+    hint = hint or (None if call.arguments else f"text goes in single quotes, and an attribute is `@{call.name}`")
+    return error(Code.UNKNOWN_FUNCTION, f"there is no function `{call.name}`", call.span, help=hint)
+
+
+# The functions that are answered as the plan is built
+
+
+def _text_now(scope: Scope, call: s.Call, value: Value) -> str:
+    text: str = scope.shared.evaluate(v.text(scope.known(value, f"the argument of `{call.name}`")))
+    return text
+
+
+def _evaluate(scope: Scope, call: s.Call, value: Value) -> Value:
+    if scope.evaluations >= MAX_EVALUATIONS:
+        raise error(Code.LIMIT, f"`evaluate` nests more than {MAX_EVALUATIONS} deep", call.span)
+    if value.sensitive:
+        raise error(Code.PARAMETER, "a sensitive value cannot be evaluated", call.span)
+    text = _text_now(scope, call, value)
+    at = Source(f"the text evaluated at {call.span.place()}"[:200], text).span()
+    return scope.inner(evaluations=scope.evaluations + 1).value(Setting("evaluate", text, at))
+
+
+def _require_version(scope: Scope, call: s.Call, value: Value) -> Value:
+    written = call.arguments[0].value
+    text = written.span.text if isinstance(written, s.Literal) else _text_now(scope, call, value)  # 2.10 is not 2.1
+    wanted = [int(part) for part in re.findall("[0-9]{1,9}", text)]
+    return v.constant(tuple(wanted) <= (*REGI_VERSION, *[0] * len(wanted)), call.span)
+
+
+def _lookup(find: Callable[..., Any]) -> Callable[..., Value]:
+    def lower(scope: Scope, call: s.Call, *given: Value) -> Value:
+        texts = [_text_now(scope, call, value) for value in given]
+        check_arity(call.name, find, call, [None, *texts])
+        library = scope.library(call.span)
+        found = find(library, *texts) if library else None
+        return v.constant(found or None if isinstance(found, list) else found, call.span)
+
+    return lower
+
+
+def _matching_values(library: ClassLibrary, pattern: str) -> list[str]:
+    return [str(value) for _, value in library.matching(pattern) if not isinstance(value, dict)]
+
+
+_OWN: dict[str, tuple[str, Callable[..., Value]]] = {
+    name.lower(): (name, lowering)
+    for names, lowering in {
+        "evaluate": _evaluate,
+        "now": lambda scope, call: dates.now(call.span),
+        "requireRegiVersion": _require_version,
+        "getClosestExtension getClosestAnnotation": _lookup(ClassLibrary.closest),
+        "getExtension getAnnotation": _lookup(lambda lib, path, *name: lib.exact("/".join((path, *name)))),
+        "getExtensions getAnnotations": _lookup(_matching_values),
+        "getMatchingExtensionUris": _lookup(lambda lib, pattern: [address for address, _ in lib.matching(pattern)]),
+        "getMatchingExtensionUri": _lookup(lambda lib, pattern: next(lib.matching(pattern), [None])[0]),
+        "getClassLibraryName": _lookup(lambda lib: property_of(lib.root, "Name")),
+        "getClassLibraryVersion": _lookup(lambda lib: property_of(lib.root, "Version")),
+    }.items()
+    for name in names.split()
+}
