@@ -63,12 +63,16 @@ def targets(records):
 
 
 def advance(number):
-    hr.pipeline(CAPTURE, inputs={"rows": {"id": list(edition(number)), "n": list(edition(number).values())}}).run(output="out")
+    hr.pipeline(CAPTURE, inputs={"rows": {"id": list(edition(number)), "n": list(edition(number).values())}}).run(
+        output="out"
+    )
 
 
 def start(number, step=0):
     advance(number)
-    child = subprocess.Popen([sys.executable, "-c", CHILD, f"{number}-a", str(step), f"out-{number}"], stdout=subprocess.PIPE)
+    child = subprocess.Popen(
+        [sys.executable, "-c", CHILD, f"{number}-a", str(step), f"out-{number}"], stdout=subprocess.PIPE
+    )
     child.stdout.readline()
     return child
 
@@ -81,7 +85,9 @@ def assert_whole_then_right(number):
     hr.run("follow.txt", params={"run": f"{number}-b"}, output=f"out-{number}" + "-other" * (number % 2))
     assert {name: held(name) for name in new} == new
     assert [len(hr.waypoint(name).history()) for name in new] == [number + 1] * 2
-    delivered = [row for path in Path().glob(f"out-{number}*/changes-{number}-*.csv") for row in pl.read_csv(path).rows()]
+    delivered = [
+        row for path in Path().glob(f"out-{number}*/changes-{number}-*.csv") for row in pl.read_csv(path).rows()
+    ]
     assert sorted(delivered) == sorted(new["copy"].items() - old["copy"].items())
     return sum(found[name] == new[name] for name in new)
 
@@ -119,7 +125,9 @@ def test_kills_at_random_moments(chain):
         states.append(assert_whole_then_right(number))
         if killed >= int(os.environ.get("HEADRACE_KILLS", 4)):
             break
-    print(f"{killed} killed of {len(states)}; targets already new: {dict(sorted((n, states.count(n)) for n in set(states)))}")
+    print(
+        f"{killed} killed of {len(states)}; targets already new: {dict(sorted((n, states.count(n)) for n in set(states)))}"
+    )
 
 
 WRITER = """
@@ -135,8 +143,13 @@ for turn in range(12):
 
 def test_two_writers_and_a_reader_at_once(folder):
     hr.pipeline("input(value: {id: '0', by: 'nobody'}) -> write_waypoint('one', id)").run(output="out")
-    writers = [subprocess.Popen([sys.executable, "-W", "ignore", "-c", WRITER, *words]) for words in (["a", "one", "two"], ["b", "two", "one"])]
-    reader = hr.pipeline("read_waypoint('one') -> filter(str_find(id, '^[0-9]')) -> group({by}, by: by) -> save('authors')")
+    writers = [
+        subprocess.Popen([sys.executable, "-W", "ignore", "-c", WRITER, *words])
+        for words in (["a", "one", "two"], ["b", "two", "one"])
+    ]
+    reader = hr.pipeline(
+        "read_waypoint('one') -> filter(str_find(id, '^[0-9]')) -> group({by}, by: by) -> save('authors')"
+    )
     while any(writer.poll() is None for writer in writers):
         assert reader.run(output="out").outputs["authors"].rows == 1
         time.sleep(0.02)

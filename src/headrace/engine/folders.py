@@ -9,6 +9,7 @@ from pathlib import Path
 from headrace.engine.transaction import STATE_FOLDER, Transaction
 from headrace.files import shown
 from headrace.plan.diagnostics import Code, error
+from headrace.waypoints.folder import STORE
 
 
 def refuse_if_needed(folder: Path, inputs: Iterable[Path]) -> None:
@@ -40,5 +41,8 @@ def prune(folder: Path) -> None:
 
 def _walk(folder: Path) -> Iterator[tuple[Path, list[str]]]:
     for parent, folders, names in os.walk(folder):
+        if STORE in folders:
+            message = f"`replace-folder` would empty `{shown(folder)}`, which holds a waypoint"
+            raise error(Code.OUTPUT, message, help="write to a folder that holds only results")
         folders[:] = [name for name in folders if name not in (STATE_FOLDER, ".git")]
         yield Path(parent), names

@@ -39,11 +39,14 @@ def open_table(location: str, base: Path, options: Mapping[str, Any], ignored: I
             for key, default in zip((name.replace("_", "-") for name in Finding._fields), Finding(), strict=True)
         ]
     )
-    name, paths = _files(location, base, finding, format)
+    name, paths = files_at(location, base, finding, format)
+    skipped = {entry["path"] for entry in _listed(options, "skip-files", "path")}
+    paths, sheets = [path for path in paths if shown(path) not in skipped], _listed(options, "skip-sheets", "number")
     tables, warnings = [], []
     for path in paths:
         try:
-            tables.append(_open_file(path, format, options, ignored))
+            numbers = [entry["number"] for entry in sheets if entry["path"] == shown(path)]
+            tables.append(_open_file(path, format, options | ({"skip-numbers": numbers} if numbers else {}), ignored))
         except HeadraceError as fault:
             first = fault.diagnostics[0]
             if not finding.skip_unreadable or first.code == Code.ARGUMENT:
@@ -62,7 +65,15 @@ def open_table(location: str, base: Path, options: Mapping[str, Any], ignored: I
     return table
 
 
-def _files(location: str, base: Path, finding: Finding, format: Format | None) -> tuple[str, Sequence[Path]]:
+def _listed(options: dict[str, Any], key: str, field: str) -> list[dict[str, Any]]:
+    """An option that holds some of what `list_files` or `list_sheets` gives."""
+    entries: list[dict[str, Any]] = option_value(key, options.pop(key, []), list)
+    if not all(isinstance(entry, dict) and {"path", field} <= entry.keys() for entry in entries):
+        raise error(Code.ARGUMENT, f"the option `{key}` takes entries of `{key.replace('skip-', 'list_')}(...)`")
+    return entries
+
+
+def files_at(location: str, base: Path, finding: Finding, format: Format | None) -> tuple[str, Sequence[Path]]:
     """The files that a location stands for, and a name for them all. A file that exists is never a pattern."""
     path = local_path(location, base)
     if os.path.isfile(path):

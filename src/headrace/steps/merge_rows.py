@@ -83,16 +83,16 @@ class MergeRows(Step):
         return Builder(run.context, rows.origins, rows.identity).finish(folded, v.Record(row), self.output)
 
     def _places(self, run: Services, keys: pl.Series) -> pl.Series:
-        key, position = pl.col("key"), pl.int_range(pl.len())
+        key, position, numbered = pl.col("key"), pl.col("index").cast(pl.Int64), keys.to_frame("key").with_row_index()
         if not self.adjacent:
             place = pl.when(key.is_null()).then(position).otherwise(position.first().over(key))
-            return keys.to_frame("key").select(place).to_series()
+            return numbered.select(place).to_series()
         starts = (key != key.shift()).fill_null(True)
-        runs = keys.to_frame("key").filter(starts).drop_nulls()
+        runs = numbered.filter(starts).drop_nulls()
         if not (apart := runs.filter(key.is_duplicated())).is_empty():
             message = f"rows with the key {show_value(shorten(apart['key'][0], 80))} are apart, and were not merged"
             run.context.warn(warning(Code.DATA, message, self._span, help="sort by the key before merging"))
-        return keys.to_frame("key").select(pl.when(starts).then(position).forward_fill()).to_series()
+        return numbered.select(pl.when(starts).then(position).forward_fill()).to_series()
 
 
 def _merged_type(type: t.Type, how: str) -> t.Type:
@@ -107,8 +107,8 @@ def _reductions(column: pl.Expr, type: t.Type, how: str) -> Iterator[pl.Expr]:
     base = type.base
     if how != "all":
         yield column
-        values = pl.when(_is_set(column, base)).then(column)
-        chosen = values.first(ignore_nulls=True) if how == "first" else values.last(ignore_nulls=True)
+        given = pl.when(_is_set(column, base)).then(column)
+        chosen = given.first(ignore_nulls=True) if how == "first" else given.last(ignore_nulls=True)
         yield chosen.fill_null(column.first(ignore_nulls=True))
         return
     if isinstance(base, t.ListOf):

@@ -19,7 +19,7 @@ from headrace.plan.declarations import Kind, Step
 from headrace.plan.diagnostics import Code, error
 from headrace.plan.spatial import geometry_path, retyped
 from headrace.plan.splitting import Split, Way, whole
-from headrace.plan.typed import Typed, convert, literal
+from headrace.plan.typed import Typed, convert, literal, row_type
 from headrace.steps import step
 
 
@@ -37,6 +37,8 @@ class Save(Step):
         exact-name: Add no extension.
         ignore-case: Names that differ only in case are one file, spelt as in its first row.
         skip-empty: With no rows, write no file, and remove the one that an earlier run wrote.
+        folder: A constant folder that takes the output folder's place. It starts from there, and may lead anywhere.
+        row: A struct to write in place of the whole row, where `name` reads attributes that the file should not hold.
 
     Examples:
         input(value: {a: 1, b: 2}) -> save('pair', options: {separator: ';'})
@@ -55,19 +57,24 @@ class Save(Step):
         exact_name: bool = False,
         ignore_case: bool = False,
         skip_empty: bool = False,
+        folder: str = "",
+        row: Lazy | None = None,
     ) -> None:
         self.exact_name, self.ignore_case, self._base, self._span = exact_name, ignore_case, c.env.settings.base, c.span
         self.row, self.skip_empty = c.row, skip_empty
+        self.within = posixpath.normpath(folder.replace("\\", "/")) if folder else "."
+        self.content = c.over_rows(row, then=lambda value: c.as_row(value, row.syntax)) if row else c.row
+        content = row_type(self.content)
         given: Typed = literal(c.local_name)
         if name is not None:
             given = sound(c.over_rows(name, then=lambda value: c.fit(value, t.TEXT, "`name` of `save`", name.span)))
         self.names: Typed | None = None if given.is_constant else given
         known = _ending(name.syntax) if name and self.names else c.constant(given, "`name` of `save`", str)
-        self._format = _format_for(known, format, c.env.settings.default_format or _usual_format(c.inputs[0]))
+        self._format = _format_for(known, format, c.env.settings.default_format or _usual_format(content))
         self.format = self._format.name
         self.folder = _replaced(replace_folder)
-        if self.folder is not None:
-            self.takes_changes = False
+        if self.folder is not None or self.names is not None:
+            self.takes_changes = False  # else a file would lose the records that did not change
         if self.names is None:
             known = posixpath.normpath(known.replace("\\", "/"))
             if problem := name_problem(known):
@@ -76,12 +83,12 @@ class Save(Step):
             c.claim(self.file.casefold(), f"`{self.file}`")
         else:
             self.kind = Kind.KEYED
-        if c.inputs[0].broken:
+        if content.broken:
             raise AlreadyReported
         assert self._format.writer
         arguments = options_for(self._format.writer, options or {}, f"the {self.format} writer")
         spatial = getattr(self._format.writer, "takes_geometry", False)
-        self.written = c.inputs[0] if spatial else retyped(c.inputs[0], lambda _: t.TEXT)
+        self.written = content if spatial else retyped(content, lambda _: t.TEXT)
         self.writer: Writer = self._format.writer(self.written, **arguments)
 
     def _file_for(self, name: str) -> str:
@@ -92,10 +99,10 @@ class Save(Step):
             name = bare + self._format.extensions[0] + compression
         if self.folder and not name.startswith(self.folder + "/"):
             raise error(Code.OUTPUT, f"`{name}` is not inside `{self.folder}`, the folder to replace", self._span)
-        return name
+        return name if self.within == "." else posixpath.join(self.within, name)
 
     def describe(self) -> list[str]:
-        replaces = [] if self.folder is None else [f"replaces the folder {self.folder or '.'}"]
+        replaces = [] if self.folder is None else [f"replaces the folder {Path(self.within, self.folder)}"]
         return [f"writes a {self.format} file for each name" if self.names else f"writes {self.file}", *replaces]
 
     def split(self) -> Split:
@@ -105,7 +112,7 @@ class Save(Step):
 
     def lower(self, run: Services, rows: Rows) -> None:
         if self.folder is not None:
-            self._replace_folder(run, Path(self.folder))
+            self._replace_folder(run, Path(self.within, self.folder))
         columns = {name: str(type) for name, type in self.writer.columns().items()}
         details, run = {"columns": columns, "options": self.writer.reading_options()}, run.pinned()
         written = run.context.shared(_Written, _Written)
@@ -116,8 +123,8 @@ class Save(Step):
             return staged(run, Path(file))
 
         b = Builder.over(rows, self.row, run.context)
-        if self.written != rows.type:
-            rows = rows._replace(row=b.keep(b.lower(convert(self.row, self.written)), full=True), type=self.written)  # type: ignore[arg-type]
+        if self.written != rows.type or self.content is not self.row:
+            rows = rows._replace(row=b.keep(b.lower(convert(self.content, self.written)), full=True), type=self.written)  # type: ignore[arg-type]
         if self.names is None:
             writer = (run.part and self.writer.continued()) or self.writer
             writer.write(run, rows._replace(frame=b.applied(rows.frame)), stage(self.file, rows.tally))

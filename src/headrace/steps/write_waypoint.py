@@ -91,7 +91,10 @@ class WriteWaypoint(Loading):
         self.side_outputs = {"rejected": t.Struct({"row": c.inputs[0], "reason": t.TEXT})}
         if details:
             self.waits_for = ("in",)
-            self.output = t.Struct(c.inputs[0].fields | {details: t.Struct({name: type.or_null() for name, type in DETAILS.fields.items()})})
+            self.output = t.Struct(
+                c.inputs[0].fields
+                | {details: t.Struct({name: type.or_null() for name, type in DETAILS.fields.items()})}
+            )
 
     def describe(self) -> list[str]:
         return [f"loads {self._waypoint.name} ({self.mode})"]

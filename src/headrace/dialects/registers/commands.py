@@ -13,7 +13,14 @@ from headrace.plan.diagnostics import Code, error
 SETTINGS = (*COMMON, "output-limit", "apply-where")
 _ACTIONS = {"AppendValue": "all", "KeepFirst": "first", "KeepLast": "last"}
 _SORTS = {"By-Id": ["id"], "By-Class": ["class"], "By-Class-then-Id": ["class", "id"]}
-_LEVELS = {"Debug": "info", "Info": "info", "Information": "info", "Warn": "warning", "Warning": "warning", "Error": "error"}
+_LEVELS = {
+    "Debug": "info",
+    "Info": "info",
+    "Information": "info",
+    "Warn": "warning",
+    "Warning": "warning",
+    "Error": "error",
+}
 
 
 def finish(flow: Flow, element: Element, scope: Scope) -> None:

@@ -128,7 +128,7 @@ def parse_document(source: Source) -> Element:
         parser.Parse(data, True)
     except expat.ExpatError as fault:
         at = len(data[: max(parser.ErrorByteIndex, 0)].decode(errors="ignore"))
-        hint = "inside a setting, write `<` as `&lt;`, `&` as `&amp;` and `\"` as `&quot;`"
+        hint = 'inside a setting, write `<` as `&lt;`, `&` as `&amp;` and `"` as `&quot;`'
         message = f"this is not well-formed XML: {expat.ErrorString(fault.code)}"
         raise error(Code.SYNTAX, message, source.span(at, at + 1), help=hint if "token" in message else None) from None
     return top.children[0]

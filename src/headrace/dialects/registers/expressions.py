@@ -65,7 +65,8 @@ class _Parser:
 
     def island(self, start: int) -> tuple[s.Expr, int]:
         """The expression in the braces that open at `start`, and the position after them."""
-        tokens, position = [], start + 2
+        tokens: list[_Token] = []
+        position = start + 2
         while not tokens or tokens[-1].kind != "}}":
             match = _TOKEN.match(self.text, position)
             if match is None:

@@ -46,7 +46,9 @@ def _united(flow: Flow, tips: list[str], span: Span) -> str | None:
     if len(tips) <= 1:
         return next(iter(tips), None)
     names = [f"read_{n}" for n in range(1, len(tips) + 1)]
-    apart = [flow.step("select", "apart", span, [tip], {name: row(span)}) for name, tip in zip(names, tips, strict=True)]
+    apart = [
+        flow.step("select", "apart", span, [tip], {name: row(span)}) for name, tip in zip(names, tips, strict=True)
+    ]
     flow.tip = flow.step("union", "union", span, apart)
     sides = [s.Name(name, span) for name in names]
     entries = f("align_attrs", *[s.Attribute(side, METADATA, span) for side in sides])
@@ -104,7 +106,7 @@ class _Files:
     def __init__(self, endpoint: Element, scope: Scope) -> None:
         self.endpoint, self.scope = endpoint, scope
         self.folder = known_path(scope, endpoint, "folder", ".")
-        self.finding = {
+        self.finding: dict[str, Any] = {
             "files": known_path(scope, endpoint, "file", "*"),
             "recursive": scope.flag(endpoint, "recurse") or None,
             "ignore-case": True,
@@ -142,7 +144,8 @@ class _Files:
 
     def _skipped(self, format: Element, earlier: list[Element]) -> dict[str, Any]:
         """The files and sheets that are not for this format, as expressions over a listing of them."""
-        span, skipped = format.span, {}
+        span = format.span
+        skipped: dict[str, Any] = {}
 
         def fact(name: str, at: Span) -> s.Expr:
             return s.Attribute(s.Name("found", at), name, at)
@@ -156,7 +159,9 @@ class _Files:
         if reasons := [*taken, *([f("not", own)] if own else [])]:
             skipped["skip-files"] = listed("list_files", reduce(partial(f, "or"), reasons))
         if (sheets := format.get("include-sheet")) and _is_condition(sheets, scope.providing(_sheet_scope(fact))):
-            skipped["skip-sheets"] = listed("list_sheets", f("not", scope.providing(_sheet_scope(fact)).condition(sheets)))
+            skipped["skip-sheets"] = listed(
+                "list_sheets", f("not", scope.providing(_sheet_scope(fact)).condition(sheets))
+            )
         elif format.tag == "excel":
             skipped["sheet"] = self.scope.text(format, "include-sheet", "*")
         return skipped | ({"sheet": "*"} if "skip-sheets" in skipped else {})

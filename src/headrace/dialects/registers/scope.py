@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from headrace.dialects.registers import dates  # noqa: F401 - declares functions
 from headrace.dialects.registers import values as v
 from headrace.dialects.registers.document import Element, Setting
 from headrace.dialects.registers.expressions import parse_setting
@@ -79,9 +78,8 @@ class Scope:
     def settled(self, value: Value) -> Value:
         """`value` as a literal, where it can be one."""
         if value.fixed:
-            return v.constant(self.shared.evaluate(value.expr), value.span)._replace(
-                **({"kind": Kind.NUMERAL} if value.kind is Kind.NUMERAL else {})
-            )
+            literal = v.constant(self.shared.evaluate(value.expr), value.span)
+            return literal._replace(kind=Kind.NUMERAL) if value.kind is Kind.NUMERAL else literal
         if any(count > MAX_TERMS for count, _ in enumerate(v.free_nodes(value.expr))):
             raise error(Code.LIMIT, f"this expands to more than {MAX_TERMS:,} terms", value.span)
         return value
@@ -262,19 +260,15 @@ def _matching_values(library: ClassLibrary, pattern: str) -> list[str]:
     return [str(value) for _, value in library.matching(pattern) if not isinstance(value, dict)]
 
 
-_OWN: dict[str, tuple[str, Callable[..., Value]]] = {
-    name.lower(): (name, lowering)
-    for names, lowering in {
-        "evaluate": _evaluate,
-        "now": lambda scope, call: dates.now(call.span),
-        "requireRegiVersion": _require_version,
-        "getClosestExtension getClosestAnnotation": _lookup(ClassLibrary.closest),
-        "getExtension getAnnotation": _lookup(lambda lib, path, *name: lib.exact("/".join((path, *name)))),
-        "getExtensions getAnnotations": _lookup(_matching_values),
-        "getMatchingExtensionUris": _lookup(lambda lib, pattern: [address for address, _ in lib.matching(pattern)]),
-        "getMatchingExtensionUri": _lookup(lambda lib, pattern: next(lib.matching(pattern), [None])[0]),
-        "getClassLibraryName": _lookup(lambda lib: property_of(lib.root, "Name")),
-        "getClassLibraryVersion": _lookup(lambda lib: property_of(lib.root, "Version")),
-    }.items()
-    for name in names.split()
+_LOWERINGS: dict[str, Callable[..., Value]] = {
+    "evaluate": _evaluate,
+    "requireRegiVersion": _require_version,
+    "getClosestExtension getClosestAnnotation": _lookup(ClassLibrary.closest),
+    "getExtension getAnnotation": _lookup(lambda lib, path, *name: lib.exact("/".join((path, *name)))),
+    "getExtensions getAnnotations": _lookup(_matching_values),
+    "getMatchingExtensionUris": _lookup(lambda lib, pattern: [address for address, _ in lib.matching(pattern)]),
+    "getMatchingExtensionUri": _lookup(lambda lib, pattern: next(lib.matching(pattern), [None])[0]),
+    "getClassLibraryName": _lookup(lambda lib: property_of(lib.root, "Name")),
+    "getClassLibraryVersion": _lookup(lambda lib: property_of(lib.root, "Version")),
 }
+_OWN = {name.lower(): (name, lowering) for names, lowering in _LOWERINGS.items() for name in names.split()}

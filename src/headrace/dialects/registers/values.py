@@ -48,7 +48,9 @@ class Value(NamedTuple):
     @property
     def fixed(self) -> bool:
         """Whether it may be written into the plan as a literal: it is no secret, and the same on every run."""
-        live = (n for n in free_nodes(self.expr) if not isinstance(n, s.Literal | s.Call) or getattr(n, "name", "") == "now")
+        live = (
+            n for n in free_nodes(self.expr) if not isinstance(n, s.Literal | s.Call) or getattr(n, "name", "") == "now"
+        )
         return next(live, None) is None
 
 
@@ -137,7 +139,9 @@ def number(value: Value) -> s.Expr:
 
 
 def integer(value: Value) -> s.Expr:
-    return value.expr if value.kind is Kind.INTEGER else f("int", value.expr if value.kind is Kind.DOUBLE else text(value))
+    return (
+        value.expr if value.kind is Kind.INTEGER else f("int", value.expr if value.kind is Kind.DOUBLE else text(value))
+    )
 
 
 def maybe_number(value: Value) -> s.Expr:
@@ -151,7 +155,9 @@ def truth(value: Value) -> s.Expr:
     """A condition. Unset is false, and text that is neither `true` nor `false` stops the run."""
     if value.kind is Kind.BOOL:
         return value.expr
-    known = let(lambda word: f("if", f("list_contains", ["TRUE", "FALSE", ""], word), f("=", word, "TRUE")), caseless(value))
+    known = let(
+        lambda word: f("if", f("list_contains", ["TRUE", "FALSE", ""], word), f("=", word, "TRUE")), caseless(value)
+    )
     return f("assert_not_null", known, "a condition must be true, false or unset; to test for a value, use `.isSet`")
 
 

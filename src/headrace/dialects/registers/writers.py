@@ -112,7 +112,10 @@ def _vet_replaced(endpoint: Element, folder: list[Any]) -> None:
 
 def _target_scope(path: list[Any], endpoint: Element) -> dict[str, Provider]:
     folder, name = last_name(path)
-    texts = {f"file.{own}": path_text(parts, endpoint.span) for own, parts in (("path", path), ("folder", folder), ("name", name))}
+    texts = {
+        f"file.{own}": path_text(parts, endpoint.span)
+        for own, parts in (("path", path), ("folder", folder), ("name", name))
+    }
     texts["file.extension"] = f("if_null", f("str_extract", texts["file.name"], v.EXTENSION), "")
     return {own: (lambda _, text=text: Value(text, Kind.TEXT)) for own, text in texts.items()}  # type: ignore[misc]
 

@@ -33,6 +33,7 @@ class Layout(NamedTuple):
     keep_empty_rows: bool
     all_text: bool
     error_cells: str
+    empty_cells: str
 
 
 def open_workbook(
@@ -48,6 +49,8 @@ def open_workbook(
     keep_empty_rows: bool = False,
     all_text: bool = False,
     error_cells: str = "stop",
+    empty_cells: str = "null",
+    skip_numbers: list[int] | None = None,
 ) -> Table:
     """A workbook. A column has the type that its cells share, and is Text if they differ. An empty cell is null.
 
@@ -64,19 +67,23 @@ def open_workbook(
         keep-empty-rows: Keep the rows in which every cell is empty.
         all-text: Give every cell as Text: whole numbers without `.0`, and dates as ISO 8601.
         error-cells: For a cell such as `#REF!`: `stop`, give its `text`, or give `null` with a warning.
+        empty-cells: In a column of Text, an empty cell is `null`, or empty `text`.
+        skip-numbers: Leave out the sheets with these numbers.
     """
+    one_of("empty-cells", empty_cells, "null", "text")
     one_of("repeated-names", repeated_names, "stop", "number")
     one_of("error-cells", error_cells, "stop", "text", "null")
     if min(1 if header_row is None else header_row, header_height) < 1:
         hint = "for a sheet with no header, set `header: false`"
         raise error(Code.ARGUMENT, "`header-row` and `header-height` count from 1", help=hint)
     rows = (header, header_row, header_height, first_data_row)
-    layout = Layout(*rows, columns, repeated_names, keep_empty_rows, all_text, error_cells)
+    layout = Layout(*rows, columns, repeated_names, keep_empty_rows, all_text, error_cells, empty_cells)
     with _workbook(path) as book:
         names, tables = _worksheets(book), []
         shown_first = sorted(names, key=lambda name: not names[name])  # a hidden sheet is never the default
         for name in shown_first if sheet is None else _chosen(list(names), sheet, path):
-            if table := _load(book, path, name, list(names).index(name) + 1, layout):
+            number = list(names).index(name) + 1
+            if number not in (skip_numbers or ()) and (table := _load(book, path, name, number, layout)):
                 tables.append(table)
                 if sheet is None:
                     break
@@ -202,6 +209,8 @@ class Sheet(BatchTable):
         frame = frame.insert_column(0, pl.int_range(frame.height, dtype=ORDINAL_TYPE, eager=True).alias(ORDINAL))
         gaps = not layout.keep_empty_rows and all(column.has_nulls() for column in columns[kept])
         self.frame = frame.filter(pl.any_horizontal(pl.exclude(ORDINAL).is_not_null())) if gaps else frame
+        if layout.empty_cells == "text":
+            self.frame = self.frame.with_columns(pl.col(pl.String).fill_null(""))
         self.empty, self.estimated_rows = frame.height - self.frame.height, self.frame.height
         self.type = t.Struct({name: type_of(dtype) for name, dtype in zip(names, frame.dtypes[1:], strict=True)})
         return True
