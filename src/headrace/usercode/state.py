@@ -14,7 +14,16 @@ from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from headrace.usercode.foreign import Foreign
-from headrace.usercode.sources import MISSING, Definition, definition_of, is_library, nested_code, outer_value
+from headrace.usercode.scripts import SYNTAX
+from headrace.usercode.sources import (
+    MISSING,
+    Definition,
+    definition_of,
+    is_library,
+    module_tree,
+    nested_code,
+    outer_value,
+)
 
 MUTATORS = frozenset(
     "add append appendleft clear difference_update discard extend extendleft fill insert intersection_update "  # noqa: SIM905
@@ -249,6 +258,27 @@ class Flow:
                     changed = None if isinstance(inert, ModuleType) or _is_console(inert) else root
             if changed and (origin := self.origin(changed)):
                 yield origin, changed.lineno
+
+
+def changed_elsewhere(function: FunctionType, name: str) -> bool:
+    """Whether another function of the caller's module changes this outside name. A script has no other caller."""
+    tree = None if SYNTAX in function.__globals__ else module_tree(function)
+    return tree is not None and name in _changed_in(tree)
+
+
+@functools.lru_cache(maxsize=16)
+def _changed_in(tree: ast.Module) -> set[str]:
+    changed = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Global | ast.Nonlocal):
+            changed.update(node.names)
+        elif isinstance(node, Definition):
+            parts = list(ast.walk(node))
+            read = {part.id for part in parts if isinstance(part, ast.Name)}
+            own = {part.id for part in parts if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)}
+            own |= {part.arg for part in parts if isinstance(part, ast.arg)}
+            changed.update(name for name, _ in Flow(node, read - own, {}).changes())
+    return changed
 
 
 def _is_console(value: Any) -> bool:

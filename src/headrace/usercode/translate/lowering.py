@@ -1,0 +1,84 @@
+"""A graph as columns of a frame."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import polars as pl
+
+from headrace.frames import values as v
+from headrace.frames.builder import Builder
+from headrace.frames.values import Record, Value
+from headrace.usercode.translate.graph import Node, Position, reachable
+
+_DTYPES = {bool: pl.Boolean, int: pl.Int64, float: pl.Float64, str: pl.String, Position: pl.UInt32}
+_MAX_INLINE_DEPTH = 16
+_FEW = 3  # comparisons that are quicker than one look-up
+
+
+def lower(b: Builder, arguments: Sequence[Value], *roots: Node) -> list[Value]:
+    done: dict[Node, Any] = {}
+    depths: dict[Node, int] = {}
+    for node, reads in reachable(*roots).items():
+        value = (
+            arguments[node.data] if node.op == "argument" else _OPS[node.op](b, node.data, *map(done.get, node.args))
+        )
+        depths[node] = 1 + max([depths[arg] for arg in node.args], default=0)
+        if reads > 1 or depths[node] > _MAX_INLINE_DEPTH:
+            value, depths[node] = b.keep(value), 0
+        done[node] = value
+    return [done[root] for root in roots]
+
+
+def _literal(value: Any) -> pl.Expr:
+    return pl.lit(int(value) if type(value) is Position else value, _DTYPES[type(value)])
+
+
+def _batch(b: Builder, data: tuple[Callable[..., pl.Series], Any], *columns: pl.Expr) -> pl.Expr:
+    compute, dtype = data
+    names = [b.name(column) for column in columns]
+    distinct = list(dict.fromkeys(names))
+
+    def on_batch(batch: Sequence[pl.Series]) -> pl.Series:
+        return compute(*[batch[distinct.index(name)] for name in names])
+
+    return b.column(pl.map_batches(distinct, b.context.watched(on_batch), return_dtype=dtype, is_elementwise=True))
+
+
+def _table(b: Builder, options: list[Any], index: pl.Expr) -> pl.Expr:
+    kind = type(options[0])
+    for wanted in (True, False) if kind is bool else ():
+        numbers = [number for number, option in enumerate(options) if option is wanted]
+        if len(numbers) <= _FEW:
+            found = pl.any_horizontal([b.column(index) == _literal(Position(number)) for number in numbers])
+            return found if wanted else ~found
+    table = pl.Series(options, dtype=_DTYPES[kind])
+    return _batch(b, (table.gather, table.dtype), index)
+
+
+def _select(b: Builder, _: None, condition: pl.Expr, then: Value, otherwise: Value) -> Value:
+    return v.choose(b.column(condition) if isinstance(then, Record) else condition, then, otherwise)
+
+
+def _checked(b: Builder, data: Any, reached: pl.Expr, *values: Value) -> Value:
+    """A typed expression of the pipeline's own language, which may fail on the rows that reach it."""
+    variables, typed = data
+    b.variables.update({variable: b.keep(value) for variable, value in zip(variables, values, strict=True)})
+    with b.only_where(b.column(reached)):
+        return b.keep(b.lower(typed))
+
+
+_OPS: dict[str, Callable[..., Value]] = {
+    "lit": lambda b, value: _literal(value),
+    "constant": lambda b, data: v.literal(*data),
+    "expr": lambda b, data, *columns: data[0](*columns, **data[1]),
+    "built": lambda b, make, *values: make(b, *values),
+    "not": lambda b, _, a: ~a,
+    "and": lambda b, _, first, second: first & second,
+    "field": lambda b, name, record: record.fields[name],
+    "present": lambda b, _, value: v.is_present(value),
+    "record": lambda b, names, *parts: Record(dict(zip(names, parts, strict=True))),
+    "batch": _batch,
+    "table": _table,
+    "select": _select,
+    "checked": _checked,
+}
