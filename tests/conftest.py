@@ -14,6 +14,16 @@ settings.load_profile("seeded")
 os.environ["HEADRACE_DEBUG"] = "1"  # a fault of our own shows its traceback
 
 
+def pytest_addoption(parser):
+    parser.addoption("--on-cluster", action="store_true", help="send every run in this process to two workers")
+
+
+@pytest.fixture(autouse=True)
+def _where_runs_go(request):
+    if request.config.getoption("--on-cluster"):
+        request.getfixturevalue("on_cluster")
+
+
 class Outcome(NamedTuple):
     status: int
     stdout: str
@@ -63,3 +73,11 @@ def tiny_parts():
 
     with dask.config.set({"headrace.smallest-part": 1, "headrace.broadcast-limit": 0}):
         yield
+
+
+@pytest.fixture
+def on_cluster(two_workers, tiny_parts, monkeypatch):
+    """Runs go to two workers, as those of a script under `--cluster` do."""
+    from headrace.api import scripts
+
+    monkeypatch.setattr(scripts, "_running", [scripts.Script(cluster=two_workers)])

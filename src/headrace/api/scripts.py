@@ -64,7 +64,7 @@ def run_script(
 
     require_file(Path(path))
     file = os.path.abspath(path)
-    script = Script(seed, None if output is None else Path(output).absolute())
+    script = Script(seed, None if output is None else Path(output).absolute(), current_script().cluster)
     argv, search = sys.argv, sys.path[:]
     sys.argv = [file, *(os.fspath(argument) for argument in arguments)]
     sys.path.insert(0, os.path.dirname(file))

@@ -1,7 +1,7 @@
 """JSON, and NDJSON with one object on each line. Both give open rows, which keep every key and value as it was."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -10,8 +10,9 @@ import polars as pl
 
 from headrace.files import shown
 from headrace.formats import Format, declare
-from headrace.formats.compression import open_bytes
-from headrace.formats.tables import ORDINAL, ORDINAL_TYPE, BatchTable
+from headrace.formats.compression import compression_of, open_bytes
+from headrace.formats.ranges import Range, ranges
+from headrace.formats.tables import ORDINAL, ORDINAL_TYPE, BatchTable, Spread, Table
 from headrace.formats.writers import TextWriter, lines_as_bytes
 from headrace.frames import documents as d
 from headrace.frames.builder import Builder
@@ -33,13 +34,14 @@ class DocumentTable(BatchTable):
     """A table of open rows. A subclass gives `documents`."""
 
     type = t.OPEN_ROW
+    first = 0  # the first position
 
     def documents(self) -> Iterator[pl.Series]:
         """Batches of Json objects. A null takes up a position, and is no row."""
         raise NotImplementedError
 
     def batches(self, run: Services | None) -> Iterator[pl.DataFrame]:
-        position = 0
+        position = self.first
         for batch in self.documents():
             ordinals = pl.int_range(position, position + len(batch), dtype=ORDINAL_TYPE, eager=True)
             frame = pl.DataFrame({ORDINAL: ordinals, "0": batch})
@@ -109,19 +111,41 @@ class NdjsonTable(DocumentTable):
     def __init__(self, path: Path) -> None:
         self.path, self.name, self.files = path, shown(path), [path]
 
+    @property
+    def splits_by(self) -> str:  # type: ignore[override]
+        return "by ranges of bytes" if self._by_line() and not compression_of(self.path) else ""
+
+    def _by_line(self) -> bool:
+        return True
+
     def open(self) -> IO[bytes]:
         return open_bytes(self.path)
 
     def documents(self) -> Iterator[pl.Series]:
-        line = 1
         with self.open() as file:
-            for block in blocks(file, self.name):
-                lines = object_lines(block.removeprefix(_BOM), self.name, line)
-                line += len(lines)
-                yield lines
+            yield from _documents(blocks(file, self.name), self.name, 1)
+
+    def cut(self, count: int, spread: Spread) -> Sequence[Table]:
+        found = ranges(self.path, count, spread, encoding="utf-8") if self._by_line() else []
+        return [_NdjsonRange(self, range) for range in found]
 
     def place(self, ordinal: int, attribute: str) -> Place:
         return Place(self.name, ordinal + 1)
+
+
+class _NdjsonRange(DocumentTable):
+    def __init__(self, whole: NdjsonTable, range: Range) -> None:
+        self.name, self.range, self.first = whole.name, range, range.line
+
+    def documents(self) -> Iterator[pl.Series]:
+        return _documents(self.range.blocks(), self.name, self.first + 1)
+
+
+def _documents(text: Iterator[bytes], name: str, line: int) -> Iterator[pl.Series]:
+    for block in text:
+        lines = object_lines(block.removeprefix(_BOM), name, line)
+        line += len(lines)
+        yield lines
 
 
 class JsonTable(NdjsonTable):

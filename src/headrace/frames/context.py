@@ -2,7 +2,8 @@
 
 import itertools
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from headrace.plan.diagnostics import Code, Diagnostic, HeadraceError
@@ -82,12 +83,6 @@ class Portable:
     def __init__(self) -> None:
         self._lock = threading.RLock()
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_lock"}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _lock=threading.RLock())
-
 
 class Context:
     def __init__(self, seed: int = 0, warn: Callable[[Diagnostic], None] | None = None) -> None:
@@ -100,6 +95,7 @@ class Context:
         self.side_inputs: list[
             tuple[Any, Any]
         ] = []  # the tables that expressions opened, and the tallies of their rows
+        self.pools: list[tuple[Any, Any]] = []
         self._announce = warn
         self._numbers = itertools.count()
         self._lock = threading.RLock()
@@ -156,6 +152,28 @@ class Context:
                     self._cleanups.append(lambda: close(made))
             found: R = self._shared[key]
             return found
+
+    def pool(self, label: Any, *findings: Any) -> None:
+        """Name what callbacks fill, and a later warning reads: tallies, lists, or things that `absorb` their like.
+
+        On a cluster, the warning then speaks of all the parts.
+        """
+        self.pools += [(label, finding) for finding in findings]
+
+    def lasting(self, key: Any, make: Callable[[], R]) -> R:
+        """Something costly that holds nothing of this context. A cluster's worker keeps it from task to task."""
+        return make()
+
+    @contextmanager
+    def aside(self) -> Iterator["Context"]:
+        """A context for rows that are read all at once, whose warnings are due as soon as the block ends."""
+        inner = PartContext(self, self.seed)
+        inner.afterwards, inner.pools = [], []
+        yield inner
+        for action in inner.afterwards:
+            action()
+        for diagnostic in inner.warnings:
+            self.warn(diagnostic)
 
     def portable(self) -> dict[Any, Portable]:
         return {key: made for key, made in self._shared.items() if isinstance(made, Portable)}

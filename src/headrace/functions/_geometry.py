@@ -124,6 +124,7 @@ def _valid(b: Builder, geometry: pl.Expr, source: str, level: str) -> pl.Expr:
             hint = "`validate-geometry = ERROR` in the project or bookmark stops the run instead, and names the row"
             context.warn(warning(Code.DATA, message, span, causes=[f"for one: {min(reasons)}"], help=hint))
 
+    context.pool(span.place(), count, reasons)
     context.afterwards.append(report)
     return b.apply(mend, [geometry], v.GEOMETRY)
 

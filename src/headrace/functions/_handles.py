@@ -20,7 +20,7 @@ import polars as pl
 from headrace.formats import format_of
 from headrace.frames import values as v
 from headrace.frames.builder import Builder
-from headrace.frames.context import Context, RowFault
+from headrace.frames.context import Context, Portable, RowFault
 from headrace.functions._declare import op
 from headrace.functions._geometry import path_to_geometry
 from headrace.functions._sources import Source, open_source
@@ -42,11 +42,17 @@ def digest(*parts: object) -> str:
     return hashlib.blake2b(repr(parts).encode(), digest_size=8).hexdigest()
 
 
-class _Open:
-    """A run's open coverages, the least recently used first, and the rows that it gathered for others."""
+class _Gathered(Portable):
+    """The rows that a run gathered for coverages."""
 
     def __init__(self) -> None:
-        self.gathered: dict[str, pl.Series] = {}
+        self.rows: dict[str, pl.Series] = {}
+
+
+class _Open:
+    """A run's open coverages, the least recently used first."""
+
+    def __init__(self) -> None:
         self._coverages: OrderedDict[Any, Coverage] = OrderedDict()
         self._opening: dict[Any, threading.Lock] = {}
         self._lock = threading.Lock()
@@ -182,7 +188,7 @@ class Catalogue:
 
     def gather(self, context: Context, lists: pl.Series, type: str, constant: bool) -> pl.Series:
         """A handle for each list of rows."""
-        shelf = self._constants if constant else context.shared(_Open, _Open).gathered
+        shelf = self._constants if constant else context.shared(_Gathered, _Gathered).rows
         handles = []
         for rows in lists:
             if rows is not None:
@@ -225,12 +231,14 @@ class Catalogue:
                 )
             return derived.Nearest(layer, handle["nearest"])
         if "rows" in handle:
-            rows = self._constants.get(handle["rows"], context.shared(_Open, _Open).gathered.get(handle["rows"]))
+            rows = self._constants.get(handle["rows"], context.shared(_Gathered, _Gathered).rows.get(handle["rows"]))
             assert rows is not None
-            return _layer("the rows of to_coverage", rows, self._types[handle["type"]].inner)
+            inner = self._types[handle["type"]].inner
+            return context.lasting(handle["rows"], lambda: _layer("the rows of to_coverage", rows, inner))
         source = self._source(handle, rows=False)
         if not source.is_raster:
-            return _layer(source.table.name, source.read(context), source.row_type)
+            key = json.dumps(handle), source.fingerprint
+            return context.lasting(key, lambda: _layer(source.table.name, source.read(context), source.row_type))
         raster = source.raster(context, self._memory // 4)
         return derived.Mapped(raster, _applying(context, source.cell)) if source.cell else raster
 

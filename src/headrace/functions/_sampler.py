@@ -48,6 +48,7 @@ def _watch(context: Context, span: Span, name: str) -> Any:
             message = f"`{name}` found a value for 0 of {misses.tried:,} geometries in {coverage}"
             context.warn(warning(Code.DATA, message, span, causes=causes, help=hint))
 
+    context.pool(span.place(), misses)
     context.afterwards.append(report)
     return misses
 

@@ -109,11 +109,15 @@ class Source(NamedTuple):
 
     def read(self, context: Context) -> pl.Series:
         """All the bookmark's rows as structs, for an expression that names it."""
+        with context.aside() as inner:
+            return self._read(inner)
+
+    def _read(self, context: Context) -> pl.Series:
         try:
             cells = self.table.scan(None).collect()
         except (pl.exceptions.PolarsError, OSError) as failure:
             if self.table.recover(failure):
-                return self.read(context)
+                return self._read(context)
             raise
         context.side_inputs.append((self.table, Tally(cells.height)))
         b, frame, row = self.attributes(context, cells.lazy(), whole=False)

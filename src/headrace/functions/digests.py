@@ -60,7 +60,7 @@ def random_uuid(c: Checker) -> Typed:
     return c.emit(_random_uuid, t.TEXT, site=c.site())
 
 
-@op(volatile=True)
+@op(volatile=True, splits=True)
 def _random_uuid(b: Builder, site: str) -> pl.Expr:
     draws = pl.concat_str([b.draw(f"{site}/{n}") for n in range(3)], separator=" ")
     return _each_text(b, draws, lambda value: links.uuid_text(hashlib.sha256(value.encode()).hexdigest(), "4"))

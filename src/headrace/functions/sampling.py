@@ -104,7 +104,7 @@ def _gathered(b: Builder, lists: pl.Expr, catalogue: "Catalogue", type: str) -> 
     return b.apply(lambda rows: catalogue.gather(context, rows, type, constant), [lists], pl.String)
 
 
-_of_list = x.Op("coverage of list", _gathered, nulls="propagate")
+_of_list = x.Op("coverage of list", _gathered, nulls="propagate", splits=False)
 
 
 @reduction

@@ -35,6 +35,11 @@ class Misses:
                 self._box, self._crs = extent(np.vstack([shapes.bounds, self._box])), shapes.crs  # type: ignore[assignment]
                 self._targets[coverage.name] = coverage.crs, coverage.bounds, coverage.holds_points
 
+    def absorb(self, other: "Misses") -> None:
+        self.found, self.tried = self.found or other.found, self.tried + other.tried
+        self._box, self._crs = extent(np.vstack([other._box, self._box])), self._crs or other._crs
+        self._targets |= other._targets
+
     def explained(self) -> tuple[str, list[str], str | None]:
         """The coverage's name, the two extents and the likely cause, and what to do."""
         name, (crs, box, holds_points) = min(self._targets.items())

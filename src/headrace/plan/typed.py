@@ -19,7 +19,7 @@ class Op(NamedTuple):
     lazy: bool = False  # gets typed nodes, and lowers them itself
     volatile: bool = False  # never folded: it draws at random, has an effect, or runs users' code
     aggregate: bool = False
-    splits: bool | Callable[..., bool] = False  # though volatile, it may run in several processes; may ask the options
+    splits: bool | Callable[..., bool] | None = None  # it may run in several processes; by default, unless volatile
 
 
 class Typed:

@@ -39,6 +39,9 @@ class Pruner:
         self._types: dict[_Shape, Any] = {}
         self._root = self._shape(schema.root)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Pruner, (self._schema, self._strictly, self._top_only)
+
     def lines(self, texts: list[bytes]) -> bytes:
         """Each document pruned, with sorted keys, on a line."""
         try:

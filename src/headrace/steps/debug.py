@@ -8,6 +8,7 @@ from headrace.frames.rows import Rows
 from headrace.frames.services import Services
 from headrace.plan.check import StepChecker
 from headrace.plan.declarations import Step
+from headrace.plan.splitting import Split, whole
 from headrace.steps import step
 
 
@@ -28,6 +29,9 @@ class Debug(Step):
     def __init__(self, c: StepChecker, label: str | None = None) -> None:
         self.label = c.local_name if label is None else label
         self.output = c.inputs[0]
+
+    def split(self) -> Split:
+        return whole("it prints the rows in order")
 
     def lower(self, run: Services, rows: Rows) -> Rows:
         def show(documents: pl.Series) -> pl.Series:

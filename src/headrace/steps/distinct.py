@@ -13,6 +13,7 @@ from headrace.plan.check import StepChecker
 from headrace.plan.checker import Lazy
 from headrace.plan.declarations import Kind, Step
 from headrace.plan.diagnostics import Code, error
+from headrace.plan.splitting import Split, Way
 from headrace.steps import step
 
 
@@ -49,6 +50,9 @@ class Distinct(Step):
         self.row, self.keep = c.row, keep
         self.key = c.over_rows(by) if by else c.row
         self.output = c.inputs[0]
+
+    def split(self) -> Split:
+        return Split(Way.BY_KEY, [(self.row, [self.key])])
 
     def lower(self, run: Services, rows: Rows) -> Rows:
         b = Builder.over(rows, self.row, run.context)

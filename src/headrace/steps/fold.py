@@ -13,6 +13,7 @@ from headrace.plan.check import StepChecker
 from headrace.plan.checker import Lazy, sound
 from headrace.plan.declarations import Kind, Step
 from headrace.plan.diagnostics import Code, error, listing
+from headrace.plan.splitting import Split, Way, whole
 from headrace.steps import step
 from headrace.steps._python import called, documented, first_argument, routine_of, row_result
 from headrace.steps.map import present_rows
@@ -70,6 +71,11 @@ class Fold(Step):
         self.output = x.row_type(x.assume_present(self.result))
         if routine.survey.reason:
             self.kind = Kind.WHOLE_INPUT
+
+    def split(self) -> Split:
+        if self.sorted or self.key is x.TRUE:
+            return whole("it sorts its groups" if self.sorted else "all the rows are one group")
+        return Split(Way.BY_KEY, [(self.row, [self.key])])
 
     def lower(self, run: Services, rows: Rows) -> Rows:
         assert self.output is not None

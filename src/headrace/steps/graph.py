@@ -110,6 +110,7 @@ class Edges(Step):
         names = [b.name(lists), *([b.name(pl.int_ranges(lists.list.len()))] if rows.identity else [])]
         b.change(lambda frame: frame.explode(names, empty_as_null=False, keep_nulls=False))
         b.extend_identity(pl.col(names[-1]))
+        run.context.pool(run.step, missed, examples)
         run.after_phase(report)
         return b.finish(rows.frame, unpack(lists, _EDGE), _EDGE)
 

@@ -108,10 +108,11 @@ class Join(Step):
     def split(self) -> Split:
         equal = [(a, b) for a, symbol, b in self.keys if symbol == "="]
         keys = [(self.left, [a for a, _ in equal]), (self.right, [b for _, b in equal])]
-        return Split(Way.BY_KEY, keys) if equal else Split(Way.PARTS)
+        return Split(Way.BY_KEY, keys) if self.method == "equality" else Split(Way.PARTS)
 
     def needs(self, wanted: Paths) -> list[Paths]:
-        terms = [*(side for a, _, b in self.keys for side in (a, b)), *self.left_only, *self.right_only, *self.rest]
+        sides = [side for a, _, b in (*self.keys, *self.spatial) for side in (a, b)]
+        terms = [*sides, *self.left_only, *self.right_only, *self.rest]
         return [wanted | paths_read(row, terms) for row in (self.left, self.right)]
 
     def lower(self, run: Services, left: Rows, right: Rows) -> Rows:

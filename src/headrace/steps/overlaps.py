@@ -13,6 +13,7 @@ from headrace.plan.check import StepChecker
 from headrace.plan.checker import Lazy, Scope, sound
 from headrace.plan.declarations import Kind, Step
 from headrace.plan.diagnostics import Code, error, plural, warning
+from headrace.plan.splitting import Split, Way
 from headrace.steps import step
 from headrace.steps._documents import collected
 
@@ -59,6 +60,9 @@ class Overlaps(Step):
         self.output = t.Struct(c.inputs[0].fields | {name: t.Omissible(t.ListOf(c.inputs[1]))})
         self._span = c.span
 
+    def split(self) -> Split:
+        return Split(Way.PARTS)
+
     def lower(self, run: Services, rows: Rows, table: Rows) -> Rows:
         assert self.output is not None
         b = Builder.over(table, self.table_row, run.context)
@@ -78,6 +82,7 @@ class Overlaps(Step):
 
         dtype = v.dtype_of(self.output.fields[self.name])
         lists = b.apply(look, list(_bounds(b, self.ranges[0]).values()), dtype, once=True)
+        run.context.pool(run.step, found)
         run.after_phase(report)
         return b.finish(rows.frame, v.Record(rows.row.fields | {self.name: lists}), self.output)
 

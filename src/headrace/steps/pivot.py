@@ -18,6 +18,7 @@ from headrace.plan.checker import Lazy
 from headrace.plan.declarations import Kind, Step
 from headrace.plan.diagnostics import Code, error
 from headrace.plan.printer import show_value
+from headrace.plan.splitting import Split, Way
 from headrace.steps import step
 from headrace.steps._documents import collected, open_rows
 from headrace.steps.distinct import key_columns
@@ -53,6 +54,9 @@ class Pivot(Step):
         if x.row_type(self.key).is_open:
             raise error(Code.TYPE, "`by` of `pivot` must name its keys", by.span)
         self.output = t.Struct(x.row_type(self.key).fields | {t.REST: t.JSON})
+
+    def split(self) -> Split:
+        return Split(Way.BY_KEY, [(self.row, [self.key])])
 
     def lower(self, run: Services, rows: Rows) -> Rows:
         assert self.output is not None

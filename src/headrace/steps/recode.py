@@ -16,6 +16,7 @@ from headrace.plan.check import StepChecker
 from headrace.plan.checker import Lazy, Scope, sound
 from headrace.plan.declarations import Kind, Step
 from headrace.plan.diagnostics import Code, plural, warning
+from headrace.plan.splitting import Split, Way
 from headrace.steps import step
 from headrace.steps._documents import collected
 
@@ -55,6 +56,9 @@ class Recode(Step):
         self.output = t.Struct(c.inputs[0].fields | {attribute: type})
         self._span = c.span
 
+    def split(self) -> Split:
+        return Split(Way.PARTS)
+
     def lower(self, run: Services, rows: Rows, table: Rows) -> Rows:
         assert self.output is not None
         b = Builder.over(table, self.table_row, run.context)
@@ -76,6 +80,7 @@ class Recode(Step):
                 cause = "keys must match exactly: look for letter case, spaces and leading zeros"
                 run.context.warn(warning(Code.DATA, message, self._span, causes=[cause]))
 
+        run.context.pool(run.step, codes.hits)
         run.after_phase(report)
         return b.finish(rows.frame, v.Record(rows.row.fields | {self.attribute: new}), self.output)
 

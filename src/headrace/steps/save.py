@@ -108,6 +108,8 @@ class Save(Step):
     def split(self) -> Split:
         if self.names is not None:
             return whole("any row may belong in any of its files")
+        if self.skip_empty:
+            return whole("it writes no file unless there are rows")
         return Split(Way.PIECES) if self.writer.continued() else whole("such a file cannot be written in pieces")
 
     def lower(self, run: Services, rows: Rows) -> None:

@@ -49,11 +49,18 @@ class Validate(Step):
         found = schema_at(c, schema, class_)
         self.schema, self.prune, self.check, self.formats = found.root, prune, check, formats
         demanded = {"required": found.followed(found.root).get("required", [])}
-        self._validator = (found if check == "all" else found._replace(root=demanded)).validator(formats)
+        self._demanded = found if check == "all" else found._replace(root=demanded)
+        self._validator = self._demanded.validator(formats)
         self._pruner = Pruner(found, prune is not True, prune == "top") if prune else None
         self._title, self._span = found.title, c.span
         self.output = t.OPEN_ROW if prune else c.inputs[0]
         self.side_outputs = {"rejected": rejected_type(c.inputs[0])}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_validator": None}  # which cannot be pickled
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _validator=state["_demanded"].validator(state["formats"]))
 
     def describe(self) -> list[str]:
         return [f"validates against {self._title}"]
@@ -79,6 +86,7 @@ class Validate(Step):
                 message = f"{plural(count, 'row')} of {rows.tally.rows:,} did not fit `{self._title}`"
                 run.context.warn(warning(Code.DATA, message, self._span, causes=[f"for instance, {first[0]}"]))
 
+        run.context.pool(run.step, first)
         run.after_phase(report)
         row = Record({t.REST: pruned}) if self._pruner else rows.row
         after = Builder(run.context, rows.origins, rows.identity)

@@ -107,9 +107,8 @@ class _ClusterExecution(Execution):
             name: intake._replace(shape=stage.reports[0].shapes[name], shuffle=None)
             for name, intake in work.intakes.items()
         }
-        tallies = [sum(each) for each in zip(*(report.counts.tallies for report in stage.reports), strict=True)]
-        steps = {name: inputs for name, inputs in work.steps.items() if self.plan.nodes[name].step.output is not None}
-        return work._replace(steps=steps, exports=[], intakes=intakes, totals=Totals(self.counts, tallies))
+        findings = [found for report in stage.reports for found in report.counts.findings]
+        return work._replace(intakes=intakes, totals=Totals(self.counts, findings))
 
     def _add_up(self, job: Job, reports: Sequence[Report]) -> None:
         readings: dict[tuple[str, str], Reading] = {}
@@ -118,7 +117,8 @@ class _ClusterExecution(Execution):
         for report in reports:
             for step, name, files, rows in report.readings:
                 table = self.plan.nodes[step].step.table() if files is None else _Read(name, files)
-                readings.setdefault((step, name), Reading(step, table, Tally(), False)).tally.add(rows)
+                tally = readings.setdefault((step, name), Reading(step, table, Tally(), False)).tally
+                tally.rows = tally.rows + rows if files is None else max(tally.rows, rows)  # a part, or all again
             for step, reason, rejected, rows in report.skippings:
                 skippings[step, reason, rejected] += rows
             for step, name, target, format, rows, details in report.writings:
@@ -138,7 +138,7 @@ class _ClusterExecution(Execution):
                 at = self.plan.nodes[step].written.span
                 raise error(Code.OUTPUT, f"the step `{writers[target]}` already writes `{target.as_posix()}`", at)
         for found in (c.readings, c.skippings, c.writings):
-            found.sort(key=lambda item: self.order.get(item.step, 0))
+            found.sort(key=lambda item: self.order.get(item.step, len(self.order)))
 
     def _hear(self, event: tuple[float, Any]) -> None:
         key, rows, printed = event[1]

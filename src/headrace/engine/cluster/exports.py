@@ -14,7 +14,8 @@ from headrace.frames import values as v
 from headrace.frames.builder import Builder
 from headrace.frames.rows import Rows
 from headrace.plan.declarations import Step
-from headrace.plan.splitting import Split
+from headrace.plan.splitting import Split, Way
+from headrace.steps.distinct import key_columns
 
 if TYPE_CHECKING:
     from headrace.engine.cluster.tasks import TaskCompiler
@@ -73,8 +74,14 @@ class Exporting(Step):
         b.faults = []  # a key that fails may go anywhere: the step itself decides whether that row is a fault
         names = {}
         for key, descending in zip(keys, split.descending or [False] * len(keys), strict=True):
-            for column in v.columns_of(b.lower(key)):
-                names[b.name(b.copy(column))] = descending
+            value = b.keep(b.lower(key))
+            if split.way is Way.BY_RANGE:
+                columns = list(v.columns_of(value))
+            elif len(split.keys) > 1:  # the inputs' keys may differ in what can be null, and must hash alike
+                columns = [v.pack(value).cast(v.dtype_of(key.type))]
+            else:
+                columns = list(map(pl.col, key_columns(b, value, key.type)))
+            names |= {b.name(b.copy(column)): descending for column in columns}
         return b.applied(rows.frame), names
 
     def _by_range(self, keys: dict[str, bool]) -> pl.Expr:

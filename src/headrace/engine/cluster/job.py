@@ -29,6 +29,13 @@ from headrace.usercode.scripts import Script
 from headrace.version import VERSION
 
 
+def _lock() -> Any:
+    return threading.Lock()
+
+
+_LOCKS = {type(threading.Lock()): _lock, type(threading.RLock()): threading.RLock}  # a copy gets new ones
+
+
 class Ticket(NamedTuple):
     """What a task needs to find its job."""
 
@@ -45,6 +52,7 @@ class Job(NamedTuple):
     folder: Path  # where the results go
     tables: list[Table]  # every table in the plan; elsewhere they are sent as their places in this list
     loaded: dict[Sealed, Any]
+    lasting: dict[Any, Any]  # see `Context.lasting`
 
     def handles(self, sealed: Sealed | None) -> Any:
         with _loading:
@@ -84,6 +92,8 @@ class _PlanPickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, item: Any) -> Any:
         if isinstance(item, Table):
             self.tables.append(item)
+        elif type(item) in _LOCKS:
+            return _LOCKS[type(item)], ()
         elif isinstance(item, Path):
             self.paths.add(item)
         elif isinstance(item, Op | Registry):
@@ -143,11 +153,11 @@ def publish(
             with pickler.undo:
                 pickler.dump(node)
         except (pickle.PicklingError, TypeError, AttributeError, pl.exceptions.PolarsError) as refusal:
-            hint = "its functions and inputs must not hold open files, locks or connections"
+            hint = "its functions and inputs must not hold open files or connections"
             message = f"the step `{node.name}` cannot be sent to a worker"
             raise error(Code.CLUSTER, message, node.written.span, causes=[str(refusal)], help=hint) from None
     paths = set(pickler.paths)
-    pickler.dump(job := Job(plan, options, folder, pickler.tables[:], {}))
+    pickler.dump(job := Job(plan, options, folder, pickler.tables[:], {}, {}))
     return (
         job,
         Ticket(

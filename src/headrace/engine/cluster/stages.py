@@ -93,7 +93,7 @@ class Work(NamedTuple):
 
 class Totals(NamedTuple):
     streams: Mapping[Stream, int]
-    tallies: Sequence[int]
+    findings: Sequence[bytes]  # of each part that has any: see `Context.pool`
 
 
 class Report(NamedTuple):

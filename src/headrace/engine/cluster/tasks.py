@@ -5,9 +5,10 @@ import itertools
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import polars as pl
 from distributed import get_worker
@@ -21,7 +22,7 @@ from headrace.engine.cluster.printing import PROCESS, Printed, captured
 from headrace.engine.cluster.shapes import Shape
 from headrace.engine.cluster.shuffle import Cargo, received
 from headrace.engine.cluster.stages import Intake, Piece, Report, Sealed, Stored, Totals, Unsplittable, Work
-from headrace.engine.compiler import Compiler
+from headrace.engine.compiler import Compiler, Phase
 from headrace.engine.execution import Execution
 from headrace.engine.failures import TryAgain, explained
 from headrace.engine.options import Progress
@@ -38,6 +39,8 @@ from headrace.plan.graph import Node, Stream, TypedPlan
 
 Result = tuple[Report, dict[str, Cargo]]
 _PROGRESS_SECONDS = 0.5
+_MOST_LASTING = 8
+R = TypeVar("R")
 
 
 class Attempt(Transaction):
@@ -60,6 +63,31 @@ class Attempt(Transaction):
         self._locks.close()
 
 
+class _TaskContext(Context):
+    def __init__(self, job: Job) -> None:
+        super().__init__(job.options.seed or 0)
+        self._lasting = job.lasting
+
+    def lasting(self, key: Any, make: Callable[[], R]) -> R:
+        found: R = self._lasting.pop(key, None) or make()
+        self._lasting[key] = found
+        for old in list(self._lasting)[:-_MOST_LASTING]:
+            self._lasting.pop(old, None)
+        return found
+
+
+def _by_label(pools: Sequence[tuple[Any, Any]]) -> dict[Any, Any]:
+    seen: defaultdict[Any, Iterator[int]] = defaultdict(itertools.count)
+    return {(label, next(seen[label])): finding for label, finding in pools}
+
+
+def _absorb(finding: Any, other: Any) -> None:
+    if isinstance(finding, Tally):
+        finding.add(other.rows)
+    else:
+        (finding.extend if isinstance(finding, list) else finding.absorb)(other)
+
+
 class TaskCompiler(Compiler):
     def __init__(self, task: "_Task", plan: TypedPlan, refuted: set[Path]) -> None:
         options = task.options
@@ -73,7 +101,6 @@ class TaskCompiler(Compiler):
         self.stored: dict[str, Stored] = {}
         self.shapes: dict[str, bytes] = {}
         self.shards: dict[str, exports.Shards] = {}
-        self.tallies: list[Tally] = []
         self.conclusions: list[Callable[[], object]] = []
         self._arrived: dict[str, pl.LazyFrame] = {}  # by intake: data for `reduced`
         self._handed: list[tuple[pl.LazyFrame, Grouping]] | None = None
@@ -99,17 +126,26 @@ class TaskCompiler(Compiler):
         (handed,), self._handed = self._handed, None
         return handed
 
+    def compile(self, nodes: list[Node]) -> Phase:
+        phase = super().compile(nodes)
+        if self.part is not None:
+            self.conclusions += self.context.afterwards
+            self.context.afterwards.clear()
+        return phase
+
     def counts(self) -> Totals:
         own = {stream: rows.tally.rows for stream, rows in self._streams.items() if stream.step in self.work.steps}
-        return Totals(own, [tally.rows for tally in self.tallies])
+        return Totals(own, [self.job.dumps(_by_label(self.context.pools))] if self.conclusions else [])
 
     def conclude(self, totals: Totals) -> None:
         """Let the steps say what they would have said, had all the rows flowed through this task."""
+        own = _by_label(self.context.pools)
+        for part in map(self.job.loads, totals.findings):
+            for label in own.keys() & part.keys():
+                _absorb(own[label], part[label])
         for stream, rows in self._streams.items():
             intake = self.work.intakes.get(stream.step)
             rows.tally.rows = totals.streams[intake.stream if intake else stream]
-        for tally, total in zip(self.tallies, totals.tallies, strict=True):
-            tally.rows = total
         for action in self.conclusions:
             action()
 
@@ -129,7 +165,7 @@ class TaskCompiler(Compiler):
 
     def counted(self, frame: pl.LazyFrame, tally: Tally, **options: Any) -> pl.LazyFrame:
         if self._in_part_of_a_step() and self.work.steps[self.step]:
-            self.tallies.append(tally)
+            self.context.pool(self.step, tally)
         return super().counted(frame, tally, **options)
 
     def after_phase(self, action: Callable[[], object]) -> None:
@@ -169,7 +205,7 @@ class _Task(Execution):
     def __init__(self, ticket: Ticket, job: Job, work: Work, refuted: set[Path]) -> None:
         self.ticket, self.job, self.work, self.folder = ticket, job, work, job.folder
         self.options = job.options._replace(on_progress=self._watch)
-        self.context = Context(job.options.seed or 0)
+        self.context = _TaskContext(job)
         self.context.inherit(job.handles(work.handles))
         self.transaction = Attempt(ticket.job.path.parent)
         self.checksums, self.phase, self._told = {}, 0, time.monotonic()
@@ -239,12 +275,12 @@ class _Task(Execution):
         return None
 
     def _report(self) -> Result:
-        c = self.compiler
+        c, source = self.compiler, self.work.source and self.work.source[0]
         report = Report(
             c.counts(),
             c.stored,
             c.shapes if not self.work.part else {},
-            [(r.step, r.table.name, r.table.files if self.work.part is None else None, r.rows) for r in c.readings],
+            [(r.step, r.table.name, None if r.step == source else r.table.files, r.rows) for r in c.readings],
             [(s.step, s.reason, s.rejected, s.tally.rows) for s in c.skippings],
             [(w.step, w.name, w.target, w.format, w.tally.rows, dict(w.details)) for w in c.writings],
             c.loads,

@@ -27,8 +27,9 @@ def splits_of(plan: TypedPlan) -> dict[str, Split]:
 def _split_of(node: Node) -> Split:
     """What the step declares, or else what its kind allows. Whatever is in doubt runs on one worker."""
     step = node.step
-    for call in _volatile_calls(vars(step)):
-        if not (call.op.splits(**call.options) if callable(call.op.splits) else call.op.splits):
+    for call in _calls(step):
+        splits = not call.op.volatile if call.op.splits is None else call.op.splits
+        if not (splits(**call.options) if callable(splits) else splits):
             return whole(f"`{shorten(' '.join(call.span.text.split()), 60)}` keeps state or has effects")
     if (declared := step.split()) is not None:
         if any(key.volatile for _, keys in declared.keys for key in keys):
@@ -45,15 +46,19 @@ def _split_of(node: Node) -> Split:
     return Split(Way.PARTS)
 
 
-def _volatile_calls(value: Any) -> Iterator[x.Call]:
-    if isinstance(value, x.Typed):
-        if isinstance(value, x.Call) and value.op.volatile:
-            yield value
-        value = list(value.children) if value.volatile else None
-    if isinstance(value, Mapping):
-        value = list(value.values())
-    for part in value if isinstance(value, list | tuple) else ():
-        yield from _volatile_calls(part)
+def _calls(step: Step) -> Iterator[x.Call]:
+    """The calls in a step's expressions, other than those that are constant."""
+    waiting: list[Any] = list(vars(step).values())
+    seen: set[int] = set()
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, x.Typed) and id(value) not in seen and not value.is_constant:
+            seen.add(id(value))
+            waiting += value.children
+            if isinstance(value, x.Call):
+                yield value
+        elif isinstance(value, Mapping | list | tuple):
+            waiting += value.values() if isinstance(value, Mapping) else value
 
 
 def keeps_origins(step: Step) -> bool:
