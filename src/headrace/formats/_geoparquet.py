@@ -49,15 +49,15 @@ def with_geometry(frame: pl.LazyFrame, row: t.Struct, metadata: str, name: str) 
 
 def schema_and_metadata(row: t.Struct) -> tuple[dict[str, pl.DataType], dict[str, str]]:
     """Top-level geometries are WKB. If there is none, the first nested one is moved up. Others are written as WKT."""
-    from headrace.geo.crs import parsed
+    from headrace.geo import crs as systems
 
     fields = _hoisted(v.literal(None, row), row)[1].fields
-    systems = {name: _crs(type) for name, type in fields.items() if isinstance(type.base, Geometry)}
+    shapes = {name: _crs(type) for name, type in fields.items() if isinstance(type.base, Geometry)}
     described: dict[str, Any] = {
-        name: {"encoding": "WKB", "geometry_types": [], "crs": crs and parsed(crs).to_json_dict()}
-        for name, crs in systems.items()
+        name: {"encoding": "WKB", "geometry_types": [], "crs": crs and systems.described(crs, "to_json_dict")}
+        for name, crs in shapes.items()
     }
-    schema = {name: pl.Binary() if name in systems else v.dtype_of(_plain(type)) for name, type in fields.items()}
+    schema = {name: pl.Binary() if name in shapes else v.dtype_of(_plain(type)) for name, type in fields.items()}
     metadata = {"version": "1.1.0", "primary_column": next(iter(described), None), "columns": described}
     return schema, {"geo": json.dumps(metadata)} if described else {}
 

@@ -1,4 +1,4 @@
-"""Vector files that GDAL reads and writes: GeoPackage, shapefile, FlatGeobuf and KML. It reads GeoJSON too."""
+"""Vector files that GDAL reads and writes: GeoPackage, shapefile and KML. It reads GeoJSON too."""
 
 import os
 import threading
@@ -139,15 +139,6 @@ class KmlTable(_LayeredTable):
     title, drivers = "KML", ("KML", "LIBKML")
 
 
-class FlatGeobufTable(VectorTable):
-    """A FlatGeobuf file. The geometry is named `geometry`."""
-
-    title, drivers = "FlatGeobuf", ("FlatGeobuf",)
-
-    def __init__(self, path: Path) -> None:
-        super().__init__(path, None)
-
-
 class ShapefileTable(VectorTable):
     """An Esri shapefile, with the files beside it. The geometry is named `the_geom`.
 
@@ -270,15 +261,6 @@ class GeoPackageWriter(VectorWriter):
         return super()._settings(kinds, target) | {"layer_options": {"FID": key, "GEOMETRY_NAME": self.path[-1]}}
 
 
-class FlatGeobufWriter(VectorWriter):
-    """A FlatGeobuf file, in the order of the rows. An attribute is named by the last part of its path."""
-
-    driver, extension = "FlatGeobuf", ".fgb"
-
-    def _settings(self, kinds: list[str], target: Path) -> dict[str, Any]:
-        return super()._settings(kinds, target) | {"layer_options": {"SPATIAL_INDEX": "NO"}}
-
-
 class KmlWriter(VectorWriter):
     """A KML file, in longitude and latitude. An attribute is named by the last part of its path."""
 
@@ -324,5 +306,4 @@ class ShapefileWriter(VectorWriter):
 
 declare(Format("geopackage", (".gpkg",), GeoPackageTable, GeoPackageWriter))
 declare(Format("shapefile", (".shp",), ShapefileTable, ShapefileWriter))
-declare(Format("flatgeobuf", (".fgb",), FlatGeobufTable, FlatGeobufWriter))
 declare(Format("kml", (".kml",), KmlTable, KmlWriter))

@@ -111,7 +111,9 @@ def _valid(b: Builder, geometry: pl.Expr, source: str, level: str) -> pl.Expr:
             mended, rows, reason = repair(Shapes.of(column, crs))
             if mended is not None and level == "error":
                 hint = "with `validate-geometry = WARN` it would be repaired"
-                raise ShapeFault(rows, lambda row: "this geometry is invalid" + f": {reason}" * (row == rows[0]), hint)
+                raise ShapeFault(
+                    rows, lambda row: "this geometry is invalid" + f": {reason}" * int(row == rows[0]), hint
+                )
         if mended is None:
             return column
         count.add(len(rows))

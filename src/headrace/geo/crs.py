@@ -1,8 +1,11 @@
 """Coordinate reference systems. One is named by text: `EPSG:n` where it has a code, and otherwise its WKT."""
 
+import os
 import re
-from functools import cache
-from typing import Any
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, wraps
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -13,8 +16,24 @@ from headrace.plan.printer import shorten
 from headrace.plan.spatial import LONLAT
 
 
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_POOL = ThreadPoolExecutor(os.cpu_count(), "headrace-proj")
+
+
+def _on_own_thread(function: Callable[P, R]) -> Callable[P, R]:
+    """All that touches a pyproj CRS or transformer needs this: pyproj crashes on threads that Python did not start."""
+
+    @wraps(function)
+    def call(*args: P.args, **options: P.kwargs) -> R:
+        return _POOL.submit(function, *args, **options).result()
+
+    return call
+
+
 @cache
-def parsed(crs: str) -> Any:
+def _parsed(crs: str) -> Any:
     pyproj = require("pyproj", "geo")
     try:
         return pyproj.CRS.from_user_input(crs)
@@ -24,13 +43,26 @@ def parsed(crs: str) -> Any:
 
 
 @cache
+@_on_own_thread
 def named(text: str) -> str:
     """The one name of the CRS that `text` describes."""
-    found = parsed(text)
-    if found.equals(parsed(LONLAT), ignore_axis_order=True):
+    found = _parsed(text)
+    if found.equals(_parsed(LONLAT), ignore_axis_order=True):
         return LONLAT
     code = found.to_epsg()
     return f"EPSG:{code}" if code else str(found.to_wkt())
+
+
+@cache
+@_on_own_thread
+def described(crs: str, attribute: str) -> Any:
+    """A property of the pyproj CRS, or what a method of it gives."""
+    found = getattr(_parsed(crs), attribute)
+    return found() if callable(found) else found
+
+
+def globe() -> Any:
+    return require("pyproj", "geo").Geod(ellps="WGS84")
 
 
 def of_file(text: str | None) -> str | None:
@@ -46,13 +78,13 @@ def north_first(crs: str | None) -> bool:
     """Whether the official axis order puts latitude or northing first."""
     if crs is None or crs == LONLAT:
         return crs is not None
-    first, second = parsed(crs).axis_info[:2]
+    first, second = described(crs, "axis_info")[:2]
     return first.name.lower().startswith("northing") or (first.direction, second.direction) == ("north", "east")
 
 
 @cache
 def is_geographic(crs: str | None) -> bool:
-    return crs is not None and (crs == LONLAT or bool(parsed(crs).is_geographic))
+    return crs is not None and (crs == LONLAT or bool(described(crs, "is_geographic")))
 
 
 def in_degrees(crs: str | None, box: Array) -> bool:
@@ -61,9 +93,10 @@ def in_degrees(crs: str | None, box: Array) -> bool:
 
 
 @cache
+@_on_own_thread
 def is_metric(crs: str) -> bool:
     """Whether lengths in this CRS are near enough to metres on the ground. Those of world maps are not."""
-    found = parsed(crs)
+    found = _parsed(crs)
     found = found.sub_crs_list[0] if found.is_compound else found
     found = found.source_crs if found.is_bound else found
     if not found.is_projected or found.axis_info[0].unit_conversion_factor != 1:
@@ -76,9 +109,9 @@ def is_metric(crs: str) -> bool:
 def _transformer(source: str, target: str) -> Any:
     pyproj = require("pyproj", "geo")
     try:
-        return pyproj.Transformer.from_crs(parsed(source), parsed(target), always_xy=True)
+        return pyproj.Transformer.from_crs(_parsed(source), _parsed(target), always_xy=True)
     except pyproj.exceptions.ProjError:
-        message = f"there is no way to reproject from {parsed(source).name} to {parsed(target).name}"
+        message = f"there is no way to reproject from {_parsed(source).name} to {_parsed(target).name}"
         raise error(Code.DATA, message) from None
 
 
@@ -86,6 +119,11 @@ def transform(x: Array, y: Array, source: str | None, target: str | None) -> tup
     """Coordinates in another CRS. Those that have no place there become NaN."""
     if source == target or source is None or target is None or not len(x):
         return x, y
+    return _transformed(x, y, source, target)
+
+
+@_on_own_thread
+def _transformed(x: Array, y: Array, source: str, target: str) -> tuple[Array, Array]:
     x, y = map(np.asarray, _transformer(source, target).transform(*((x, y) if len(x) > 1 else (list(x), list(y)))))
     lost = np.isinf(x) | np.isinf(y)
     x[lost] = y[lost] = np.nan
@@ -109,5 +147,5 @@ def units_per_metre(crs: str | None, x: Array, y: Array, metres: Array) -> tuple
     stretch = 1 / np.cos(np.radians(np.minimum(np.abs(latitude) + degrees, 89.9)))
     if is_geographic(crs):
         return np.minimum(degrees * stretch, 180), degrees
-    reach = metres * stretch * 1.01 / parsed(crs).axis_info[0].unit_conversion_factor
+    reach = metres * stretch * 1.01 / described(crs, "axis_info")[0].unit_conversion_factor
     return reach, reach

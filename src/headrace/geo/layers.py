@@ -133,7 +133,7 @@ class Layer(Features):
         own, features = shapes.take(kept), self.features(numbers[kept])
         if own.xy or features.xy:
             return kept, own if own.xy else features
-        pieces, dimensions = own.objects.copy(), np.minimum(own.dimensions, features.dimensions)
+        pieces, dimensions = own.objects.copy(), own.dimensions + features.dimensions - 2
         crossed = ~self._test(own, numbers[kept], "within")
         pieces[crossed] = common_ground(pieces[crossed], features.objects[crossed], dimensions[crossed])
         real = ~shapely.is_missing(pieces)

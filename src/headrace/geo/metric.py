@@ -34,7 +34,7 @@ def measure(shapes: Shapes, what: str) -> Array:
     if shapes.crs and not systems.is_metric(shapes.crs):
         west, _, east, _ = shapes.bounds_in(LONLAT).T
         wide = np.flatnonzero(east - west > _WIDEST_FOR_UTM)
-        globe = systems.parsed(LONLAT).get_geod()
+        globe = systems.globe()
         drawn = shapely.orient_polygons(shapes.take(wide).to(LONLAT).objects)
         for row, shape in zip(wide, shapely.segmentize(drawn, 0.1), strict=True):
             closed = by_area[row] and shapely.get_dimensions(shape) == 2
@@ -58,7 +58,7 @@ def distance(a: Shapes, b: Shapes) -> pl.Series:
         else:
             lines = shapely.shortest_line(first.objects, second.objects)
             ends = np.concatenate([shapely.bounds(shapely.get_point(lines, end)).T[:2] for end in (0, 1)])
-        metres[far] = systems.parsed(LONLAT).get_geod().inv(*ends.tolist())[2]
+        metres[far] = systems.globe().inv(*ends.tolist())[2]
     return pl.Series(metres, nan_to_null=True)
 
 
@@ -148,7 +148,7 @@ def one_metre(crs: str, x: float, y: float) -> Array:
     """A metre east and a metre north of a place, in the units of its CRS."""
     step = 1e-4 if systems.is_geographic(crs) else 1.0
     lon, lat = systems.transform(np.array([x, x + step, x]), np.array([y, y, y + step]), crs, LONLAT)
-    return np.asarray(step / systems.parsed(LONLAT).get_geod().inv(lon[[0, 0]], lat[[0, 0]], lon[1:], lat[1:])[2])
+    return np.asarray(step / systems.globe().inv(lon[[0, 0]], lat[[0, 0]], lon[1:], lat[1:])[2])
 
 
 def in_row_order(owners: list[Array], parts: list[Shapes], crs: str | None) -> Pieces:

@@ -16,7 +16,7 @@ from headrace.plan import types as t
 from headrace.plan.check import StepChecker
 from headrace.plan.checker import AlreadyReported, Lazy, sound
 from headrace.plan.declarations import Kind, Step
-from headrace.plan.diagnostics import Code, error
+from headrace.plan.diagnostics import Code, HeadraceError, error, warning
 from headrace.plan.spatial import geometry_path, retyped
 from headrace.plan.splitting import Split, Way, whole
 from headrace.plan.typed import Typed, convert, literal, row_type
@@ -79,8 +79,7 @@ class Save(Step):
             known = posixpath.normpath(known.replace("\\", "/"))
             if problem := name_problem(known):
                 raise error(Code.OUTPUT, f"`{known}` {problem}", help="choose the folder with `--output`")
-            self.file = self._file_for(known)
-            c.claim(self.file.casefold(), f"`{self.file}`")
+            self.file = _claimed(c, self._file_for(known), computed=bool(name and isinstance(name.syntax, s.Call)))
         else:
             self.kind = Kind.KEYED
         if content.broken:
@@ -166,6 +165,25 @@ class _Written:
             raise error(Code.OUTPUT, f"`{file}` needs one name to be both a file and a folder", at)
         self.files[key] = step
         self.folders |= above
+
+
+def _claimed(c: StepChecker, file: str, computed: bool) -> str:
+    """The file, now this step's alone. Computed names can coincide by chance, and then a later one is numbered."""
+    bare, compression = without_compression(file)
+    stem, extension = posixpath.splitext(bare)
+    candidate, number = file, 0
+    while True:
+        try:
+            c.claim(candidate.casefold(), f"`{candidate}`")
+            break
+        except HeadraceError:
+            if not computed:
+                raise
+            number += 1
+            candidate = f"{stem}-{number}{extension}{compression}"
+    if number:
+        c.env.report(warning(Code.OUTPUT, f"another step writes `{file}`, so this one writes `{candidate}`", c.span))
+    return candidate
 
 
 def _ending(name: s.Expr) -> str:

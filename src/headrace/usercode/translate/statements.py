@@ -201,10 +201,8 @@ class Statements(Expressions):
         for alias in node.names:
             inside = isinstance(node, ast.ImportFrom)
             name = (node.module or "") if isinstance(node, ast.ImportFrom) else alias.name
-            if (
-                name.partition(".")[0] not in ("math", "numpy", "scipy", "bisect")
-                or (hasattr(node, "level")
-                and node.level)
+            if name.partition(".")[0] not in ("math", "numpy", "scipy", "bisect") or (
+                hasattr(node, "level") and node.level
             ):
                 raise Decline(f"imports `{name}`")
             load = self.frame.function.__builtins__["__import__"]  # type: ignore[attr-defined]
