@@ -9,15 +9,19 @@ if TYPE_CHECKING:
     from headrace.api import Pipeline, expr, load, pipeline, run
     from headrace.api.sweep_results import Sweep
     from headrace.api.waypoints import waypoint
+    from headrace.compat.ursactl.core.project import Project
     from headrace.engine.record import Output, Run
     from headrace.plan.diagnostics import Diagnostic, HeadraceError
+    from headrace.plan.terms import IRI
 
 # Each name is imported on first use, so that `headrace --help` is quick.
 _HOMES = {
     "Diagnostic": "plan.diagnostics",
     "HeadraceError": "plan.diagnostics",
+    "IRI": "plan.terms",
     "Output": "engine.record",
     "Pipeline": "api",
+    "Project": "compat.ursactl.core.project",
     "Run": "engine.record",
     "Sweep": "api.sweep_results",
     "expr": "api",
@@ -28,10 +32,12 @@ _HOMES = {
 }
 
 __all__ = [
+    "IRI",
     "Diagnostic",
     "HeadraceError",
     "Output",
     "Pipeline",
+    "Project",
     "Run",
     "Sweep",
     "__version__",

@@ -1,6 +1,7 @@
 """YAML as plain data with a span on every part. No tag builds an object, and dates stay text."""
 
 import itertools
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import yaml
@@ -37,7 +38,12 @@ def plain_data(source: Source) -> Any:
 
 def parse_yaml(source: Source, repeats: bool = False) -> Node:
     """The first document. A key that repeats is a mistake, unless `repeats` allows it."""
-    return _Parser(source, repeats).document()
+    return next(_Parser(source, repeats).documents(), Node(None, source.span(0, 0)))
+
+
+def parse_documents(source: Source) -> list[Node]:
+    """Every document, of a file in which `---` divides them."""
+    return list(_Parser(source, repeats=False).documents())
 
 
 class _Parser:
@@ -50,13 +56,12 @@ class _Parser:
         first, last = (self.starts[min(mark.line, len(self.starts) - 1)] + mark.column for mark in (start, end))
         return self.source.span(min(first, len(self.source.text)), min(last, len(self.source.text)))
 
-    def document(self) -> Node:
+    def documents(self) -> Iterator[Node]:
         try:
             self.loader = _LOADER(self.source.text)
-            for _ in "stream", "document":
-                self.loader.get_event()
-            event = self.loader.get_event()
-            return self._node(event, 0) if isinstance(event, yaml.NodeEvent) else Node(None, self.source.span(0, 0))
+            while event := self.loader.get_event():
+                if isinstance(event, yaml.NodeEvent):
+                    yield self._node(event, 0)
         except yaml.MarkedYAMLError as refusal:
             at = self._span(refusal.problem_mark, refusal.problem_mark)
             line = at.place().excerpt or ""

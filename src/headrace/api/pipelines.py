@@ -158,7 +158,7 @@ class Pipeline:
         values = {name: program.parameters[name] for name in sorted(parameters.used)}
         used = {name: MASK if getattr(value, "secret", None) else show(value) for name, value in values.items()}
         said = masked((*plan.warnings, *_unused(program, parameters)), program.secrets)
-        return Checked(program, plan._replace(warnings=said), used)
+        return Checked(program, plan._replace(warnings=said), {**program.filled, **used})
 
     def __repr__(self) -> str:
         return f"<Pipeline {self.request.target!r}>"

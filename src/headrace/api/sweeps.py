@@ -161,23 +161,14 @@ def _parameter_sets(sets: Any) -> list[dict[str, Any]]:
     """The rows of a file, a frame or a list of dicts. An empty cell leaves its parameter at its default."""
     if isinstance(sets, list | tuple) and all(isinstance(row, Mapping) for row in sets):
         return [dict(row) for row in sets]
-    import polars as pl
-
     from headrace.formats.locations import open_table
-    from headrace.formats.tables import ORDINAL, memory_table
+    from headrace.formats.reading import whole_table
+    from headrace.formats.tables import memory_table
 
     is_file = isinstance(sets, str | os.PathLike)
     table = open_table(os.fspath(sets), Path(), {}) if is_file else memory_table("sets", sets)
-    try:
-        cells = table.scan(None).drop(ORDINAL).collect()
-    except pl.exceptions.PolarsError as failure:
-        if not table.recover(failure):
-            raise error(Code.INPUT, f"`{table.name}` cannot be read", causes=[str(failure)]) from None
-        cells = table.scan(None).drop(ORDINAL).collect()
-    columns = {
-        name.strip(): _typed(column.to_list()) if table.untyped else column.to_list()
-        for name, column in zip(table.type.fields, cells, strict=True)
-    }
+    cells = whole_table(table).to_dict(as_series=False)
+    columns = {name.strip(): _typed(column) if table.untyped else column for name, column in cells.items()}
     rows = zip(*columns.values(), strict=True)
     return [{name: cell for name, cell in zip(columns, row, strict=True) if cell is not None} for row in rows]
 

@@ -41,6 +41,7 @@ class Program(NamedTuple):
     parameters: Mapping[str, s.Expr] = {}
     undeclared: Sequence[str] = ()  # parameters that the caller gave and only the plan itself can vouch for
     declared: Sequence[str] = ()  # parameters that get a warning if nothing uses them
+    filled: Mapping[str, str] = {}  # parameters that the dialect itself put into the plan, as text for the record
     detect_types: bool = False
     warnings: Sequence[Diagnostic] = ()
     secrets: Sequence[str] = ()  # sensitive values, masked wherever they would be shown or recorded

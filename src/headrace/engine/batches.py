@@ -22,6 +22,10 @@ from headrace.plan.declarations import Step
 from headrace.plan.graph import Node, Stream, TypedPlan
 
 _SMALL_BYTES = 8 << 20  # a stored stream below this is kept in memory
+_HARMLESS = {
+    "after_phase", "assume_absent", "counted", "dry_run", "identified", "limit", "part", "part_of", "reading",
+    "reduced", "scratch", "sink", "skipped",
+}  # fmt: skip
 
 
 class Task(NamedTuple):
@@ -88,8 +92,11 @@ class _Lent:
     def __init__(self, services: Any, step: str, context: Context) -> None:
         self._services, self.step, self.context = services, step, context
 
+    def pinned(self) -> "_Lent":
+        return _Lent(self._services.pinned(), self.step, self.context)
+
     def __getattr__(self, name: str) -> Any:
-        if name in ("stage", "remove", "writing", "transaction", "output_folder", "loads", "plan"):
+        if name not in _HARMLESS:
             raise _HasEffects(self.step)
         return getattr(self._services, name)
 

@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 
 from headrace.formats.locations import open_table
+from headrace.formats.tables import Table
 from headrace.plan.diagnostics import Code, error
 from headrace.plan.spans import Place
 from headrace.plan.spatial import Geometry
@@ -35,6 +36,20 @@ def read_output(path: Path, format: str, options: Mapping[str, Any], columns: Ma
 
             frame = frame.with_columns(wkb_of_column(frame.get_column(name)).alias(name))
     return frame
+
+
+def whole_table(table: Table) -> pl.DataFrame:
+    """All of a table, outside any run, under its own column names."""
+    while True:
+        try:
+            return (
+                table.scan(None)
+                .select(pl.col(str(n)).alias(name) for n, name in enumerate(table.type.fields))
+                .collect()
+            )
+        except pl.exceptions.PolarsError as failure:
+            if not table.recover(failure):
+                raise error(Code.INPUT, "this cannot be read", Place(table.name), causes=[str(failure)]) from None
 
 
 def read_shapes(path: Path, format: str | None = None) -> tuple[pl.DataFrame, Any]:

@@ -83,7 +83,7 @@ class Input(Step):
         assert self.output is not None
         if self.source is None:
             b = Builder(run.context)
-            _identify(run, b, ORDINAL)
+            identify(run, b, ORDINAL)
             return {None: b.finish(pl.LazyFrame({ORDINAL: [0]}), b.lower(self.value), self.output)}
         outputs = self.source.mapped(run.context, self._read(run, self.source), run)
         if self.name is not None:
@@ -98,7 +98,7 @@ class Input(Step):
         frame = part.read(run, tally) if whole else run.counted(table.scan(run).slice(self.offset, limit), tally)
         run.reading(part, tally, whole=whole)
         b, frame, row = source.attributes(run.context, frame, whole)
-        _identify(run, b, b.origins[0].ordinal)
+        identify(run, b, b.origins[0].ordinal)
         known = Tally(part.rows) if whole and part.rows is not None else tally
         return b.finish(frame, row, table.type)._replace(tally=known)
 
@@ -107,6 +107,6 @@ def _as_row(c: StepChecker, value: Typed, written: Lazy) -> Typed:
     return c.as_row(value, written.syntax) if isinstance(value.type.base, t.Struct) else Pack({"value": value})
 
 
-def _identify(run: Services, b: Builder, ordinal: str) -> None:
+def identify(run: Services, b: Builder, ordinal: str) -> None:
     if run.identified:
         b.identity = b.name(b.mixed(identity.salt(run.step), pl.col(ordinal)))

@@ -1,0 +1,1 @@
+"""The classes of `ursactl.core`, over a project folder on this machine."""
