@@ -1,6 +1,8 @@
 """What the commands that load or run a pipeline share."""
 
+import signal
 import sys
+import threading
 from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -44,6 +46,7 @@ def pipeline_of(arguments: Namespace, is_text: bool = False) -> Pipeline:
 
 
 def run_pipeline(pipeline: Pipeline, arguments: Namespace) -> None:
+    _take_interrupts_from_polars()
     with progress_bar() as on_progress:
         run = pipeline.run(
             output=arguments.output,
@@ -57,6 +60,14 @@ def run_pipeline(pipeline: Pipeline, arguments: Namespace) -> None:
             on_progress=on_progress,
         )
     print_run(run, arguments.json)
+
+
+def _take_interrupts_from_polars() -> None:
+    """Importing Polars adds a handler that aborts queries with a panic. A run stops itself, and more quietly."""
+    import polars  # noqa: F401
+
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, signal.getsignal(signal.SIGINT))
 
 
 def print_run(run: "Run", as_json: bool) -> None:

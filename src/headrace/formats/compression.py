@@ -53,6 +53,26 @@ def create(path: Path) -> BinaryIO:
     return path.open("wb")
 
 
+def unpacked_block(block: bytes, codec: str, name: str) -> bytes:
+    """A block of a container file, by Avro's name for its codec."""
+    most = max(FREE_EXPANSION, MAX_EXPANSION * len(block))
+    if codec == "null":
+        return block
+    if codec == "snappy":  # which cannot expand by more than about 20 times
+        return bytes(importlib.import_module("cramjam").snappy.decompress_raw(block[:-4]))
+    makers = {
+        "deflate": lambda: importlib.import_module("isal.isal_zlib").decompressobj(-15),
+        "zstandard": lambda: _zstd().ZstdDecompressor(),
+        "bzip2": lambda: importlib.import_module("bz2").BZ2Decompressor(),
+        "xz": lambda: importlib.import_module("lzma").LZMADecompressor(),
+    }
+    if codec not in makers:
+        raise error(Code.INPUT, f"the codec `{codec}` is not supported", Place(name))
+    unpacked: bytes = makers[codec]().decompress(block, most + 1)
+    refuse_expansion(name, len(block), len(unpacked))
+    return unpacked
+
+
 def refuse_expansion(name: str, packed: int, unpacked: int) -> None:
     if unpacked > max(FREE_EXPANSION, MAX_EXPANSION * packed):
         message = f"this unpacks to over {FREE_EXPANSION >> 20} MB and over {MAX_EXPANSION} times its own size"

@@ -12,7 +12,7 @@ from headrace.files import shown
 from headrace.formats import Format, declare
 from headrace.formats.compression import compression_of, open_bytes
 from headrace.formats.ranges import Range, ranges
-from headrace.formats.tables import ORDINAL, ORDINAL_TYPE, BatchTable, Spread, Table
+from headrace.formats.tables import BatchTable, Spread, Table, positioned
 from headrace.formats.writers import TextWriter, lines_as_bytes
 from headrace.frames import documents as d
 from headrace.frames.builder import Builder
@@ -41,12 +41,8 @@ class DocumentTable(BatchTable):
         raise NotImplementedError
 
     def batches(self, run: Services | None) -> Iterator[pl.DataFrame]:
-        position = self.first
-        for batch in self.documents():
-            ordinals = pl.int_range(position, position + len(batch), dtype=ORDINAL_TYPE, eager=True)
-            frame = pl.DataFrame({ORDINAL: ordinals, "0": batch})
-            position += len(batch)
-            yield frame.drop_nulls() if batch.has_nulls() else frame
+        for frame in positioned((batch.to_frame() for batch in self.documents()), self.first):
+            yield frame.drop_nulls() if frame["0"].has_nulls() else frame
 
 
 def blocks(file: IO[bytes], name: str) -> Iterator[bytes]:

@@ -22,22 +22,25 @@ from headrace.plan.spatial import systems_in
 _COMPRESSIONS = ("zstd", "snappy", "gzip", "lz4", "brotli", "uncompressed")
 
 
-class ParquetTable(FrameTable):
-    """A Parquet or GeoParquet file. Every column is nullable. Only the columns and row groups needed are read."""
+class ColumnTable(FrameTable):
+    """A format that keeps types, and that Polars reads."""
+
+    called: str
 
     def __init__(self, path: Path) -> None:
         self.name, self.files = shown(path), [path]
         try:
-            super().__init__(
-                self.name, pl.scan_parquet(path, glob=False, hive_partitioning=False, credential_provider=None)
-            )
-            if metadata := pl.read_parquet_metadata(path).get("geo"):
-                from headrace.formats._geoparquet import with_geometry
-
-                self.frame, self.type = with_geometry(self.frame, self.type, metadata, self.name)
+            super().__init__(self.name, self.opened(path))
+            self.interpret(path)
             self.rows = self.frame.select(pl.len()).collect().item()
-        except pl.exceptions.PolarsError as refusal:
+        except (pl.exceptions.PolarsError, OSError) as refusal:
             raise self._unreadable(refusal) from None
+
+    def opened(self, path: Path) -> pl.LazyFrame:
+        raise NotImplementedError
+
+    def interpret(self, path: Path) -> None:
+        """Change `frame` and `type` to what the file's metadata says they mean."""
 
     def recover(self, failure: Exception) -> bool:
         try:
@@ -47,9 +50,23 @@ class ParquetTable(FrameTable):
         return False
 
     def _unreadable(self, refusal: Exception) -> HeadraceError:
-        return error(
-            Code.INPUT, "this cannot be read as Parquet", Place(self.name), causes=[str(refusal).partition("\n")[0]]
-        )
+        cause = str(refusal).partition("\n")[0]
+        return error(Code.INPUT, f"this cannot be read as {self.called}", Place(self.name), causes=[cause])
+
+
+class ParquetTable(ColumnTable):
+    """A Parquet or GeoParquet file. Every column is nullable. Only the columns and row groups needed are read."""
+
+    called = "Parquet"
+
+    def opened(self, path: Path) -> pl.LazyFrame:
+        return pl.scan_parquet(path, glob=False, hive_partitioning=False, credential_provider=None)
+
+    def interpret(self, path: Path) -> None:
+        if metadata := pl.read_parquet_metadata(path).get("geo"):
+            from headrace.formats._geoparquet import with_geometry
+
+            self.frame, self.type = with_geometry(self.frame, self.type, metadata, self.name)
 
 
 class ColumnWriter(Writer):

@@ -109,6 +109,14 @@ class BatchTable(Table):
         return False
 
 
+def positioned(frames: Iterable[pl.DataFrame], start: int = 0) -> Iterator[pl.DataFrame]:
+    """Batches of a table's columns in order, in the shape that `BatchTable.batches` gives."""
+    for frame in frames:
+        ordinals = pl.int_range(start, start + frame.height, dtype=ORDINAL_TYPE, eager=True)
+        yield pl.DataFrame({ORDINAL: ordinals, **{str(n): column for n, column in enumerate(frame)}})
+        start += frame.height
+
+
 def numbered(frame: pl.LazyFrame) -> pl.LazyFrame:
     """A frame of a table's columns in order, in the shape that `Table.scan` gives."""
     names = frame.collect_schema().names()

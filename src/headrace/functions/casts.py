@@ -208,6 +208,9 @@ def _cast_present(c: Checker, value: Typed, want: t.Type, what: str) -> Typed:
         return map_list(c, value, lambda item: cast_to(c, item, want.item, what))
     if isinstance(want, t.Enumeration) and have in (t.TEXT, t.INTEGER):
         return c.emit(_label, want.or_null(have == t.TEXT), value)
+    if have in (t.TEXT, t.JSON) and (want == t.DATE or isinstance(want, t.Timestamp)):
+        zone = {"zone": x.literal(want.zone)} if isinstance(want, t.Timestamp) and want.zone else {}
+        return c.call("date" if want == t.DATE else "timestamp", value, **zone)
     if want == t.BOOL and have == t.TEXT:
         return c.emit(_truth, t.BOOL.or_null(), value)
     if name := {t.TEXT: "str", t.INTEGER: "int", t.FLOATING: "float"}.get(want):  # type: ignore[call-overload]

@@ -1,5 +1,6 @@
 """What the checker is given: the built-ins, a project's definitions, and the services that need I/O or Polars."""
 
+import time
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -106,6 +107,8 @@ class Environment:
         self.settings = settings
         self.diagnostics: list[Diagnostic] = []
         self.deferred: list[str] = []  # what the check had to leave for the run
+        self.started = time.time()  # what `now()` gives
+        self.secrets: list[str] = []  # the passwords met in locations
         self.expanded = 0  # expression nodes checked so far
         self.kept: dict[Any, Any] = {}  # what functions share for the life of the plan
         self._define = define

@@ -1,0 +1,40 @@
+"""Apache Arrow's IPC format, also known as Feather."""
+
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from headrace.formats import Format, declare, one_of
+from headrace.formats.parquet import ColumnTable, ColumnWriter
+from headrace.plan import types as t
+
+
+class ArrowTable(ColumnTable):
+    """An Arrow file, of which only the columns that are needed are read, or an Arrow stream, which is read whole."""
+
+    called = "Arrow"
+
+    def opened(self, path: Path) -> pl.LazyFrame:
+        with path.open("rb") as file:
+            if file.read(4) == b"\xff\xff\xff\xff":
+                return pl.read_ipc_stream(path).lazy()
+        return pl.scan_ipc(path, glob=False, hive_partitioning=False, credential_provider=None)
+
+
+class ArrowWriter(ColumnWriter):
+    """An Arrow file. Structs and lists keep their shape.
+
+    Parameters:
+        compression: `uncompressed`, `lz4` or `zstd`.
+    """
+
+    def __init__(self, row: t.Struct, *, compression: str = "uncompressed") -> None:
+        super().__init__(row)
+        self.compression: Any = one_of("compression", compression, "uncompressed", "lz4", "zstd")
+
+    def sink(self, frame: pl.LazyFrame, path: Path) -> pl.LazyFrame:
+        return frame.sink_ipc(path, compression=self.compression, lazy=True)
+
+
+declare(Format("arrow", (".arrow", ".feather", ".ipc", ".arrows"), ArrowTable, ArrowWriter))
