@@ -1,18 +1,23 @@
 """Lowering a typed plan, phase by phase, to lazy Polars sinks."""
 
 import copy
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import polars as pl
 
-from headrace.engine.transaction import Transaction
+from headrace.engine.locks import Lock
+from headrace.engine.transaction import STATE_FOLDER, Transaction
 from headrace.formats.tables import Table
 from headrace.frames.context import Context
 from headrace.frames.reducers import Reduction, aggregated
 from headrace.frames.rows import UNCOUNTED, Rows, Tally, forked
 from headrace.plan.graph import Node, Stream, TypedPlan
+from headrace.plan.types import DatasetOf
+
+_HOLDS = 64  # names share this many lock files
 
 
 class Reading(NamedTuple):
@@ -74,6 +79,7 @@ class Compiler:
         self.skippings: list[Skipping] = []
         self._consumers = plan.consumers()
         self._streams: dict[Stream, Rows] = {}
+        self._datasets: dict[Stream, Any] = {}
         self._phase = Phase([], [])
 
     def compile(self, nodes: list[Node]) -> Phase:
@@ -82,16 +88,25 @@ class Compiler:
         here = {node.name for node in nodes}
         for node in nodes:
             self.step = node.name
-            inputs = [self._streams[stream] for _, stream in node.inputs]
+            inputs = [self._take(stream) for _, stream in node.inputs]
             lowered = node.step.lower(self, *inputs)
+            if isinstance(node.step.output, DatasetOf):
+                self._datasets[Stream(node.name)] = lowered
+                continue
             for port, rows in lowered.items() if isinstance(lowered, dict) else [(None, lowered)] if lowered else []:
                 stream = Stream(node.name, port)
                 if node.step.keeps_count:
                     rows = rows._replace(tally=inputs[0].tally)
-                elif rows.tally is UNCOUNTED or any(rows.tally is given.tally for given in inputs):
+                elif rows.tally is UNCOUNTED or any(rows.tally is getattr(given, "tally", None) for given in inputs):
                     rows = rows._replace(frame=self.counted(rows.frame, tally := Tally()), tally=tally)
                 self._share(stream, rows, here)
         return self._phase
+
+    def _take(self, stream: Stream) -> Any:
+        """A stream for one of its readers. Steps change a dataset in place, so each branch of a fork gets a copy."""
+        if stream not in self._datasets:
+            return self._streams[stream]
+        return self._datasets[stream].forked() if len(self._consumers[stream]) > 1 else self._datasets[stream]
 
     def _share(self, stream: Stream, rows: Rows, here: set[str]) -> None:
         """Make a stream ready for its readers: cached if it forks, and spilled for those of later phases."""
@@ -167,6 +182,19 @@ class Compiler:
 
     def writing(self, name: str, target: Path, format: str, tally: Tally, details: Mapping[str, Any]) -> None:
         self.writings.append(Writing(self.step, name, target, format, tally, details))
+
+    def wrote(self, name: str, target: Path, format: str, rows: int) -> None:
+        self.writing(name, target, format, Tally(rows), {})
+
+    def hold(self, name: str) -> None:
+        def taken() -> Lock:
+            folder = self.output_folder / STATE_FOLDER / "holds"
+            folder.mkdir(exist_ok=True, parents=True)
+            lock = Lock(folder / str(zlib.crc32(name.encode()) % _HOLDS), self.context.stop_if_failed)
+            lock.acquire()
+            return lock
+
+        self.context.shared("hold", taken, Lock.release)
 
     def sink(self, query: pl.LazyFrame) -> None:
         self._phase.queries.append(query)

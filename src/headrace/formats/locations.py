@@ -76,7 +76,7 @@ def _listed(options: dict[str, Any], key: str, field: str) -> list[dict[str, Any
 def files_at(location: str, base: Path, finding: Finding, format: Format | None) -> tuple[str, Sequence[Path]]:
     """The files that a location stands for, and a name for them all. A file that exists is never a pattern."""
     path = local_path(location, base)
-    if os.path.isfile(path):
+    if os.path.isfile(path) or _is_store(path):
         return shown(path), [path]
     from headrace.formats.finding import find_files, is_pattern
 
@@ -95,8 +95,14 @@ def files_at(location: str, base: Path, finding: Finding, format: Format | None)
     return shown(path), []
 
 
+def _is_store(path: Path) -> bool:
+    """Whether this is a folder that holds one table."""
+    return path.suffix.lower() == ".zarr" and os.path.isdir(path)
+
+
 def _open_file(path: Path, format: Format | None, options: Mapping[str, Any], ignored: Ignored) -> Table:
-    require_file(path)
+    if not _is_store(path):
+        require_file(path)
     format = format or format_of(path.name)
     if format is None:
         hint = "add `format: 'csv'`, for instance"

@@ -78,6 +78,12 @@ class Services(Protocol):
     def writing(self, name: str, target: Path, format: str, tally: Tally, details: Mapping[str, Any]) -> None:
         """Record a staged file as one of the run's outputs."""
 
+    def wrote(self, name: str, target: Path, format: str, rows: int) -> None:
+        """`writing`, for a file that is already whole."""
+
+    def hold(self, name: str) -> None:
+        """Wait for other runs in this folder that hold the name, and hold it to the end. Only a first call counts."""
+
     def sink(self, query: pl.LazyFrame) -> None:
         """Run a lazy Polars sink in this phase."""
 

@@ -167,7 +167,9 @@ class _Graph:
     def _save(self, leaves: list[str]) -> None:
         for name in leaves if self.plan.save_leaves else ():
             span, stream = self.steps[name].span, self.results[name]
-            if stream and (row := self.nodes[stream.step].type_of(stream.port)) and row.fields:
+            row = self.nodes[stream.step].type_of(stream.port) if stream else None
+            stored = isinstance(row, t.DatasetOf) and any(step.kind == "store" for step in self.plan.steps)
+            if row and row.fields and not stored:
                 save = s.StepNode("save", f"{name} (saved)", s.items(span, s.Literal(name, span)), span)
                 self._check_step(save, [s.Edge(name, save.name, span)])
 
@@ -255,6 +257,11 @@ class _Graph:
     def _build(self, node: s.StepNode, declared: Any, inputs: list[tuple[str, Stream]]) -> None:
         streams = [stream for _, stream in inputs]
         types = [self.nodes[stream.step].type_of(stream.port) or t.Struct({}) for stream in streams]
+        if not issubclass(declared, Splice) and any(
+            isinstance(i, t.DatasetOf) != declared.takes_datasets for i in types
+        ):
+            takes, fix = ("a dataset", "to_dataset") if declared.takes_datasets else ("rows", "to_rows")
+            raise error(Code.TYPE, f"`{node.kind}` takes {takes}", _head(node), help=f"put `{fix}()` before it")
         c = StepChecker(self, node, streams, types)
         with (
             c.within(lambda: "Failed to validate model for execution"),

@@ -146,6 +146,7 @@ class Step:
 
     ports: ClassVar[tuple[str, ...]] = ("in",)  # the inputs; a chain enters the first unless it names another
     many_inputs: ClassVar[bool] = False  # the one port takes any number of chains
+    takes_datasets: ClassVar[bool] = False  # its input is a `DatasetOf`, not rows
     kind = Kind.ROW_LOCAL
     keeps_count = False  # it gives a row for each row it gets, so the run need not count them again
     waits_for: tuple[str, ...] = ()  # inputs that must be finished, in an earlier phase, before `lower` is called

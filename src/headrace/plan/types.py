@@ -219,6 +219,10 @@ class Struct(Type):
 OPEN_ROW = Struct({REST: JSON})
 
 
+class DatasetOf(Struct):
+    """What a stream carries in place of rows: one whole dataset, of which these variables are known."""
+
+
 def related_type(a: Type, b: Type) -> Type | None:
     """The narrowest type that holds both, or None if they are unrelated."""
     x, y = a.base, b.base
