@@ -72,7 +72,7 @@ class Exporting(Step):
         row, keys = split.keys[self.export.side]
         b = Builder.over(rows, row, run.context)
         b.faults = []  # a key that fails may go anywhere: the step itself decides whether that row is a fault
-        names = {}
+        names: dict[str, bool] = {}
         for key, descending in zip(keys, split.descending or [False] * len(keys), strict=True):
             value = b.keep(b.lower(key))
             if split.way is Way.BY_RANGE:
