@@ -268,7 +268,7 @@ def test_footprints_read_from_wkb_agree_with_shapely():
     )
     shapes = Shapes.of(Shapes(None, objects).column(), None)
     simple = shapes.rings[0]
-    assert 100 < simple.surely_valid().sum() and shapely.is_valid(objects[simple.rows[simple.surely_valid()]]).all()
+    assert simple.surely_valid().sum() > 100 and shapely.is_valid(objects[simple.rows[simple.surely_valid()]]).all()
     np.testing.assert_array_equal(shapes.bounds, shapely.bounds(objects))
     valid = shapely.is_valid(objects)
     np.testing.assert_allclose(

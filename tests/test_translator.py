@@ -70,7 +70,7 @@ def translated(source, returns, python2=False):
     checker = Checker(environment(Library(), Settings()), Parameters({}), "test", Source("", "").span())
     translation = translate(checker, routine, [x.Var(name, type) for name, type in TYPES.items()], returns)
     b = Builder(Context())
-    result, doubt = lower(b, [v.unpack(pl.col(n), type) for n, type in TYPES.items()], *translation[:2])
+    result, doubt = lower(b, [v.unpack(pl.col(n), type) for n, type in TYPES.items()], translation.steps)
     names = [b.name(v.pack(result)), b.name(b.copy(doubt))]
     return routine.function, b.applied(ROWS.lazy()).select(names).collect(engine="streaming").rows()
 

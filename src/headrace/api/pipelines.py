@@ -155,6 +155,11 @@ class Pipeline:
         parameters = Parameters(program.parameters)
         with masking(program.secrets):
             plan = check_plan(program.plan, env, parameters)
+        afterwards = None
+        if program.afterwards:
+            from headrace.api.postprocessing import checked_script
+
+            afterwards = checked_script(program.afterwards, program.base)
         values = {name: program.parameters[name] for name in sorted(parameters.used)}
         used = {name: MASK if getattr(value, "secret", None) else show(value) for name, value in values.items()}
         said = masked((*plan.warnings, *_unused(program, parameters)), program.secrets)
@@ -179,7 +184,12 @@ def _run(checked: Checked, options: RunOptions, own_folder: bool, announce: Call
         on_warning=lambda diagnostic: announce(masked(diagnostic, program.secrets)),
     )
     with masking(program.secrets):
-        return execute(plan, options)
+        run = execute(plan, options)
+        if program.afterwards and not options.dry_run:
+            from headrace.api.postprocessing import checked_script, post_process
+
+            post_process(checked_script(program.afterwards, program.base), run)
+    return run
 
 
 def _constant(expr: s.Expr) -> Any:

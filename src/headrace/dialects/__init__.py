@@ -45,6 +45,7 @@ class Program(NamedTuple):
     detect_types: bool = False
     warnings: Sequence[Diagnostic] = ()
     secrets: Sequence[str] = ()  # sensitive values, masked wherever they would be shown or recorded
+    afterwards: Path | None = None  # a Python script to call once the results are in place
     has_next: bool = False  # the target has a further part, which is checked and run once this one has committed
 
 

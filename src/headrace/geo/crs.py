@@ -15,7 +15,6 @@ from headrace.plan.diagnostics import Code, error
 from headrace.plan.printer import shorten
 from headrace.plan.spatial import LONLAT
 
-
 P = ParamSpec("P")
 R = TypeVar("R")
 

@@ -3,8 +3,7 @@
 from typing import Any
 
 from headrace.files import local_path
-from headrace.functions.casts import cast_to
-from headrace.functions.frameworks.python import narrowed
+from headrace.functions.frameworks.python import narrowed, restricted
 from headrace.plan import typed as x
 from headrace.plan import types as t
 from headrace.plan.check import StepChecker
@@ -73,7 +72,7 @@ def called(
         extra = list(c.fields(c.over_rows(arguments), arguments.syntax).values()) if arguments else []
         routine.require_arity(arity + len(extra))
         result = call(c, routine, [first, *extra], t.unrestricted(returns), [])
-        return cast_to(c, result, returns, f"the result of `{routine.label}`")
+        return restricted(c, result, returns, routine)
 
     return c.scoped(build)
 

@@ -4,6 +4,7 @@ from headrace.frames import values as v
 from headrace.frames.builder import Builder
 from headrace.frames.rows import Rows
 from headrace.frames.services import Services
+from headrace.plan import typed as x
 from headrace.plan import types as t
 from headrace.plan.check import StepChecker
 from headrace.plan.checker import Lazy
@@ -42,7 +43,7 @@ class FlatMap(Step):
         item = row_result(c, routine, result_type)
         self.row = c.row
         self.result = called(c, routine, first_argument(c, routine), arguments, t.ListOf(item).or_null())
-        self.output = t.Struct({name: t.unrestricted(part) for name, part in item.fields.items()})
+        self.output = x.row_type(x.Var("item", c.item_type(self.result, "the result")))
         self.kind = kind_of(routine)
 
     def lower(self, run: Services, rows: Rows) -> Rows:

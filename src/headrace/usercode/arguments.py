@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from headrace.plan import types as t
+from headrace.plan.spatial import Geometry
 
 
 def python_values(column: pl.Series, type: t.Type) -> Iterable[Any]:
@@ -18,13 +19,18 @@ def python_values(column: pl.Series, type: t.Type) -> Iterable[Any]:
         if not column.has_nulls():
             return dicts
         return (row if present else None for row, present in zip(dicts, column.is_not_null().to_list(), strict=True))
-    if isinstance(base, t.ListOf) and isinstance(base.item.base, t.Struct | t.ListOf | t.Json):
+    if isinstance(base, t.ListOf) and isinstance(base.item.base, t.Struct | t.ListOf | t.Json | Geometry):
         items = iter(python_values(column.explode(empty_as_null=False, keep_nulls=False), base.item))
         return (None if count is None else list(islice(items, count)) for count in column.list.len().to_list())
     if base == t.JSON:
         from headrace.frames import documents
 
         return documents.decoded(column, absent=None)
+    if isinstance(base, Geometry):
+        from headrace.geo.wkb import wkb_of_column
+
+        code = (base.crs or "").removeprefix("EPSG:")
+        return (wkb and (wkb, int(code) if code.isdigit() else 0) for wkb in wkb_of_column(column).to_list())
     return column.to_list()
 
 

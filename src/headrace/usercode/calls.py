@@ -11,11 +11,11 @@ from headrace.plan import typed as x
 from headrace.plan import types as t
 from headrace.plan.checker import Checker
 from headrace.plan.diagnostics import Code, error
+from headrace.plan.spatial import Geometry, retyped, systems_in
 from headrace.usercode.jobs import Job
 from headrace.usercode.routines import Routine
 from headrace.usercode.runner import Runner
 from headrace.usercode.translate import Decline, Translation, translate
-from headrace.usercode.translate import graph as g
 from headrace.usercode.translate.lowering import lower
 
 
@@ -25,6 +25,7 @@ def call(c: Checker, routine: Routine, arguments: list[x.Typed], returns: t.Type
     given = [
         c.folded(value) if n not in skips else x.Var("given", value.type.base) for n, value in enumerate(arguments)
     ]
+    returns = returns and _placed(returns, given)
     translation, why = None, "translation is turned off"
     if c.env.settings.translate or returns is None:
         try:
@@ -48,6 +49,12 @@ def call(c: Checker, routine: Routine, arguments: list[x.Typed], returns: t.Type
     return c.emit(AS_WRITTEN, type, *arguments, job=job, skips=skips)
 
 
+def _placed(returns: t.Type, arguments: list[x.Typed]) -> t.Type:
+    """A geometry that is returned with no CRS declared is in that of the first one given."""
+    systems = [crs for value in arguments for crs in systems_in(value.type)]
+    return retyped(returns, lambda shape: shape if shape.crs or not systems else Geometry(systems[0]))
+
+
 def _runner(b: Builder, job: Job) -> Runner:
     routine = b.context.shared(job.routine, job.routine.unused) if job.stateful else job.routine
     return b.context.shared(job, lambda: Runner(job._replace(routine=routine), b.context))
@@ -66,8 +73,8 @@ def _as_written(b: Builder, *arguments: v.Value, job: Job, skips: tuple[int, ...
 def _translated(b: Builder, *arguments: v.Value, job: Job, skips: tuple[int, ...], translation: Translation) -> v.Value:
     wanted = b.column(_wanted(arguments, skips))
     with b.only_where(wanted):
-        result, doubt = lower(b, arguments, translation.result, translation.doubt)
-    if translation.doubt is not g.FALSE:
+        result, doubt = lower(b, arguments, translation.steps)
+    if translation.doubts:
         columns = [v.pack(result), v.pack(doubt) & wanted, *map(v.pack, arguments)]
         result = v.unpack(b.apply(_runner(b, job).patched, columns, v.dtype_of(job.returns)), job.returns)
     return v.only_if(wanted, result) if skips else result

@@ -16,6 +16,7 @@ import polars as pl
 from headrace.frames.lists import regrouped
 from headrace.frames.values import dtype_of
 from headrace.plan import types as t
+from headrace.plan.spatial import Geometry
 
 BRIEF = reprlib.Repr()
 BRIEF.maxdict = BRIEF.maxlist = BRIEF.maxtuple = 20
@@ -47,6 +48,10 @@ def column_of(values: list[Any], type: t.Type, excused: list[bool] | None = None
         return _lists(values, kinds, base)
     if base == t.JSON:
         return _documents(values)
+    if isinstance(base, Geometry):
+        from headrace.geo.wkb import column_of_wkb
+
+        return column_of_wkb(pl.Series(_each(values, _wkb, base), dtype=pl.Binary))
     exact, coerce = _SCALARS.get(base, ((), _unchanged))
     if not all(issubclass(kind, exact) and (kind is not bool or base == t.BOOL) for kind in kinds - {NoneType}):
         values = _each(values, coerce, base)
@@ -161,6 +166,14 @@ def _date(value: Any) -> datetime.date:
         if isinstance(value, str)
         else datetime.date(value.year, value.month, value.day)
     )
+
+
+def _wkb(value: Any) -> bytes:
+    """From `(wkb, srid)`, the bytes alone, or a Shapely shape."""
+    wkb = value[0] if isinstance(value, tuple) and value else getattr(value, "wkb", value)
+    if not isinstance(wkb, bytes):
+        raise TypeError
+    return wkb
 
 
 def _unchanged(value: Any) -> Any:

@@ -16,7 +16,7 @@ from headrace.plan import syntax as s
 from headrace.plan.diagnostics import Code, did_you_mean, error, listing
 from headrace.plan.spans import Source, Span
 
-_MODEL_KEYS = ("framework", "location", "source", "param", "label")
+_MODEL_KEYS = ("framework", "location", "source", "param", "label", "post-processing-script")
 
 
 def load(request: Request) -> Program:
@@ -38,6 +38,7 @@ def load(request: Request) -> Program:
     values = ParameterValues(project, model, request)
     declared = list(parameter_defaults(model)) if model else []
     outputs = project.settings.get("output-base-location")
+    script = model.get("post-processing-script") if model else None
     return Program(
         name,
         parse_pipeline(text),
@@ -51,6 +52,7 @@ def load(request: Request) -> Program:
         declared=declared,
         detect_types=flag(project.settings.get("type-detection")),
         warnings=project.warnings,
+        afterwards=local_path(script.text, script.base) if script else None,
     )
 
 

@@ -84,13 +84,18 @@ def _function(
         arguments = [narrowed(value, item.type) if item.type else value for value, item in pairs]
         needed = [n for n, (_, item) in enumerate(pairs) if item.type and not item.type.is_nullable]
         result = call(c, routine, arguments, returns and t.unrestricted(returns), needed)
-        if returns is None or returns == t.unrestricted(returns):
-            return result
-        return cast_to(c, result, returns.or_null(result.type.is_nullable), f"the result of `{name}`")
+        return restricted(c, result, returns, routine) if returns else result
 
     function = PythonFunction(name, check, lambda: parameters, description, "project")
     function.routine = routine
     return function
+
+
+def restricted(c: Checker, result: Typed, declared: t.Type, routine: Routine) -> Typed:
+    """A result, checked against any range or set in its declared type."""
+    if declared == t.unrestricted(declared):
+        return result
+    return cast_to(c, result, declared.or_null(result.type.is_nullable), f"the result of `{routine.label}`")
 
 
 def narrowed(value: Typed, declared: t.Type) -> Typed:

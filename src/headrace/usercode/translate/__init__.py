@@ -13,6 +13,7 @@ from headrace.usercode.routines import Routine
 from headrace.usercode.scripts import running
 from headrace.usercode.translate import boundary
 from headrace.usercode.translate import graph as g
+from headrace.usercode.translate.lowering import Step, steps_of
 from headrace.usercode.translate.reader import Reader
 from headrace.usercode.translate.values import Decline, Escape, Known
 
@@ -22,8 +23,8 @@ _MOST_NODES = 5000  # past this, planning the query takes seconds
 
 
 class Translation(NamedTuple):
-    result: g.Node
-    doubt: g.Node  # the rows for which the real function must be called
+    steps: list[Step]  # they give the result, and the rows for which the real function must be called
+    doubts: bool  # whether there can be such rows
     returns: t.Type
 
     def __repr__(self) -> str:
@@ -53,6 +54,7 @@ def translate(c: Checker, routine: Routine, arguments: list[x.Typed], returns: t
     except (RecursionError, UnicodeError):
         raise Decline("is nested too deeply, or holds text that is not Unicode") from None
     doubt = g.any_of(list(dict.fromkeys(reader.doubts)))
-    if len(g.reachable(result, doubt)) > _MOST_NODES:
+    steps = steps_of(result, doubt)
+    if len(steps) > _MOST_NODES:
         raise Decline("is too long once its loops and tables are written out")
-    return Translation(result, doubt, returns)
+    return Translation(steps, doubt is not g.FALSE, returns)

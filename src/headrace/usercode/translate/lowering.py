@@ -1,32 +1,46 @@
 """A graph as columns of a frame."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
 from headrace.frames import values as v
 from headrace.frames.builder import Builder
 from headrace.frames.values import Record, Value
-from headrace.usercode.translate.graph import Node, Position, reachable
+from headrace.usercode.translate.graph import Node, Position, node, reachable
 
 _DTYPES = {bool: pl.Boolean, int: pl.Int64, float: pl.Float64, str: pl.String, Position: pl.UInt32}
 _MAX_INLINE_DEPTH = 16
 _FEW = 3  # comparisons that are quicker than one look-up
 
 
-def lower(b: Builder, arguments: Sequence[Value], *roots: Node) -> list[Value]:
-    done: dict[Node, Any] = {}
-    depths: dict[Node, int] = {}
-    for node, reads in reachable(*roots).items():
-        value = (
-            arguments[node.data] if node.op == "argument" else _OPS[node.op](b, node.data, *map(done.get, node.args))
-        )
-        depths[node] = 1 + max([depths[arg] for arg in node.args], default=0)
-        if reads > 1 or depths[node] > _MAX_INLINE_DEPTH:
-            value, depths[node] = b.keep(value), 0
-        done[node] = value
-    return [done[root] for root in roots]
+class Step(NamedTuple):
+    """A node in a form that can be sent to another process. Its arguments are earlier steps, by number."""
+
+    op: str
+    data: Any
+    args: tuple[int, ...]
+    shared: bool
+
+
+def steps_of(*roots: Node) -> list[Step]:
+    """The steps that compute the roots. The last gives them as a record, under their numbers."""
+    reads = reachable(node("record", *roots, data=tuple(map(str, range(len(roots))))))
+    numbers = {each: number for number, each in enumerate(reads)}
+    return [Step(each.op, each.data, tuple(map(numbers.__getitem__, each.args)), reads[each] > 1) for each in reads]
+
+
+def lower(b: Builder, arguments: Sequence[Value], steps: Sequence[Step]) -> list[Value]:
+    done: list[Any] = []
+    depths: list[int] = []
+    for op, data, args, shared in steps:
+        value = arguments[data] if op == "argument" else _OPS[op](b, data, *[done[arg] for arg in args])
+        depth = 1 + max([depths[arg] for arg in args], default=0)
+        kept = shared or depth > _MAX_INLINE_DEPTH
+        done.append(b.keep(value) if kept else value)
+        depths.append(0 if kept else depth)
+    return list(done[-1].fields.values())
 
 
 def _literal(value: Any) -> pl.Expr:

@@ -1,0 +1,53 @@
+"""A model's post-processing script, which is called once its results are in place."""
+
+import json
+import os
+from functools import partial
+from pathlib import Path
+
+from headrace.engine.record import Output, Run, checksum, records_folder, size_of
+from headrace.engine.transaction import Transaction
+from headrace.plan.diagnostics import HeadraceError
+from headrace.usercode.outputs import ModelOutput
+from headrace.usercode.routines import Routine
+from headrace.usercode.scripts import Script, raised, running
+
+
+def checked_script(path: Path, base: Path) -> Routine:
+    routine = Routine("function", Script.of_file(path, base), given={"model_output": ModelOutput()})
+    routine.require_arity(1)
+    return routine
+
+
+def post_process(routine: Routine, run: Run) -> None:
+    """Call `function(metadata)`. The files that it adds are put in place together, and join the run's record."""
+    extras: ModelOutput = routine.given["model_output"]
+    outputs = {name: os.path.abspath(output.path) for name, output in run.outputs.items()}
+    transaction = Transaction(run.folder, f"{run.id}-after")
+    try:
+        extras.begin(partial(_stage, transaction, run.folder))
+        try:
+            with running(routine.folders):
+                routine.function({"outputs": outputs, "parameters": dict(run.parameters), "seed": run.seed})
+        except (Exception, SystemExit) as failure:
+            said = raised(failure, "the post-processing script").diagnostics
+            hint = f"the model's own results are complete, in `{run.folder}`"
+            raise HeadraceError(item._replace(help=hint) for item in said) from None
+        for target in extras.written():
+            _add(run, target, _stage(transaction, run.folder, target))
+        record = transaction.stage(records_folder(run.folder) / f"{run.id}.json", turn=100)
+        record.write_text(json.dumps(run.record, indent=1), encoding="utf-8")
+        transaction.commit()
+    finally:
+        transaction.close()
+
+
+def _stage(transaction: Transaction, folder: Path, target: Path) -> Path:
+    return transaction.stage(folder / target)
+
+
+def _add(run: Run, target: Path, staged: Path) -> None:
+    name = target.as_posix() if target.stem in run.outputs else target.stem
+    output = Output(name, run.folder / target, target.suffix.lstrip("."), 0, size_of(staged), checksum(staged), {})
+    run.outputs[name] = output
+    run.record["outputs"].append(output._asdict() | {"path": target.as_posix()})
