@@ -7,6 +7,7 @@ from headrace.version import VERSION as __version__  # noqa: N811
 
 if TYPE_CHECKING:
     from headrace.api import Pipeline, expr, load, pipeline, run
+    from headrace.api.results import compare, write_report
     from headrace.api.sweep_results import Sweep
     from headrace.api.waypoints import waypoint
     from headrace.compat.ursactl.core.project import Project
@@ -24,11 +25,13 @@ _HOMES = {
     "Project": "compat.ursactl.core.project",
     "Run": "engine.record",
     "Sweep": "api.sweep_results",
+    "compare": "api.results",
     "expr": "api",
     "load": "api",
     "pipeline": "api",
     "run": "api",
     "waypoint": "api.waypoints",
+    "write_report": "api.results",
 }
 
 __all__ = [
@@ -41,11 +44,13 @@ __all__ = [
     "Run",
     "Sweep",
     "__version__",
+    "compare",
     "expr",
     "load",
     "pipeline",
     "run",
     "waypoint",
+    "write_report",
 ]
 
 

@@ -14,6 +14,8 @@ WATCHERS: list[Callable[[Path], None]] = []  # told of each file that is require
 
 def local_path(location: str, base: Path) -> Path:
     """The path that a location names. `\\` separates folders on every system."""
+    if "\0" in location:
+        raise error(Code.INPUT, "a path cannot hold a null character")
     return base / os.path.expanduser(location.replace("\\", "/"))
 
 

@@ -165,6 +165,11 @@ class Pipeline:
         said = masked((*plan.warnings, *_unused(program, parameters)), program.secrets)
         return Checked(program, plan._replace(warnings=said), {**program.filled, **used})
 
+    def _repr_html_(self) -> str:
+        from headrace.api.results import notebook_view
+
+        return notebook_view(self)
+
     def __repr__(self) -> str:
         return f"<Pipeline {self.request.target!r}>"
 

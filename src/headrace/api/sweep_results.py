@@ -215,6 +215,11 @@ class Sweep:
         with _Staging(self.folder) as staging:
             staging.stage(_index(self.folder)).write_text(json.dumps(self.to_json()), encoding="utf-8")
 
+    def _repr_html_(self) -> str:
+        from headrace.api.results import notebook_view
+
+        return notebook_view(self)
+
     def __repr__(self) -> str:
         return f"<Sweep of {len(self.runs):,} runs, {len(self.failures):,} failed, in {shown(self.folder)}>"
 

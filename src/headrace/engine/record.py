@@ -1,5 +1,6 @@
 """The record of a run, as Python sees it and as it is stored."""
 
+import importlib
 import json
 import os
 from collections.abc import Callable, Sequence
@@ -31,6 +32,9 @@ class Output(NamedTuple):
         from headrace.formats.reading import read_output
 
         return read_output(self.path, self.format, self.details.get("options", {}), self.details.get("columns", {}))
+
+    def _repr_html_(self) -> str:
+        return _notebook_view(self)
 
     def to_pandas(self) -> Any:
         return self.to_polars().to_pandas()
@@ -70,8 +74,17 @@ class Run:
             raise error(Code.INPUT, f"`{folder}` holds no record of a run")
         return runs[0]
 
+    def _repr_html_(self) -> str:
+        return _notebook_view(self)
+
     def __repr__(self) -> str:
         return f"<Run {self.id} {self.status}: {', '.join(self.outputs) or 'no outputs'}>"
+
+
+def _notebook_view(subject: object) -> str:
+    # By name, since the views stand on the engine and not the other way round.
+    view: str = importlib.import_module("headrace.api.results").notebook_view(subject)
+    return view
 
 
 def records_folder(folder: Path) -> Path:

@@ -8,7 +8,7 @@ from headrace.plan.spans import Place, Span
 
 
 class Code(Enum):
-    """Stable error codes. `docs/errors.md` says what each one means."""
+    """Stable error codes. `docs/running.md` says what each one means."""
 
     SYNTAX = "E0001"
     LIMIT = "E0002"

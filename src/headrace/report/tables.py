@@ -1,0 +1,48 @@
+"""Any result file as a flat table."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from headrace.formats.locations import open_table
+from headrace.formats.reading import typed_cell
+from headrace.frames.builder import Builder
+from headrace.frames.context import Context
+from headrace.frames.text import as_text
+from headrace.frames.values import Record, flattened, unpack
+from headrace.plan import types as t
+from headrace.plan.spatial import Geometry
+
+
+class Leaves(NamedTuple):
+    """A file's rows, with a column `0`, `1`, ... for each attribute that is not a struct. Lists are spelt as text."""
+
+    frame: pl.LazyFrame
+    types: dict[str, t.Type]  # by dotted path, in the order of the columns
+    untyped: bool
+
+    def column(self, name: str) -> pl.Expr:
+        return pl.col(str(list(self.types).index(name)))
+
+    def geometries(self) -> dict[str, Geometry]:
+        return {name: type.base for name, type in self.types.items() if isinstance(type.base, Geometry)}
+
+
+def leaves_of(path: Path, options: Mapping[str, Any], typed: Mapping[str, str] | None = None) -> Leaves:
+    """`typed` names the types that the run's record has for the columns of a text file."""
+    table = open_table(path.name, path.parent, options)
+    b, fields = Builder(Context()), table.type.fields
+    row = Record({name: unpack(pl.col(str(n)), type) for n, (name, type) in enumerate(fields.items())})
+    columns, types = [], {}
+    for name, column, type in flattened(row, table.type):
+        if table.untyped and typed:
+            column = typed_cell(column, typed.get(name, ""))
+        elif isinstance(type.base, t.ListOf | t.MapOf | t.Opaque):
+            column = as_text(b, column, type)
+        while name in types:
+            name += "'"
+        types[name] = type
+        columns.append(column.alias(str(len(columns))))
+    return Leaves(b.applied(table.scan(None)).select(columns), types, table.untyped)
