@@ -16,7 +16,7 @@ from headrace.formats.tables import BatchTable, Spread, Table, positioned
 from headrace.formats.writers import TextWriter, lines_as_bytes
 from headrace.frames import documents as d
 from headrace.frames.builder import Builder
-from headrace.frames.json import Style, as_json
+from headrace.frames.json import Style, as_json, patched
 from headrace.frames.rows import Rows
 from headrace.frames.services import Services
 from headrace.plan import types as t
@@ -27,6 +27,8 @@ MAX_LINE = 1 << 30
 _BLOCK = 1 << 22
 _BOM = b"\xef\xbb\xbf"
 _SKIM = msgspec.json.Decoder(msgspec.defstruct("Skimmed", [], gc=False))  # checks an object, and builds nothing
+_BRACED = (pl.col("line").str.starts_with("{") & pl.col("line").str.ends_with("}")).all()
+_LONGEST = pl.col("line").str.len_bytes().max().alias("longest")
 _HTML = {"<": r"\u003c", ">": r"\u003e", "&": r"\u0026", "\u2028": r"\u2028", "\u2029": r"\u2029"}
 
 
@@ -60,17 +62,19 @@ def object_lines(block: bytes, name: str, first: int) -> pl.Series:
         lines = d.lines_of(block)
     except pl.exceptions.PolarsError:
         raise _first_fault(block, name, first) from None
-    if not (lines.str.starts_with("{") & lines.str.ends_with("}")).all():
+    braced, longest = lines.to_frame("line").select(_BRACED, _LONGEST).row(0)
+    if not braced:
         lines = lines.str.strip_chars(" \t\r")
         lines = lines.set(lines == "", None)
-    if (deep := d.too_deep(lines)) is not None:
+        braced = lines.to_frame("line").select(_BRACED).item()
+    if (longest or 0) > 2 * d.MAX_DEPTH and (deep := d.too_deep(lines)) is not None:
         raise error(Code.LIMIT, f"this JSON nests more than {d.MAX_DEPTH} deep", Place(name, first + deep))
     try:
         # No value can go on after `}` with `{`, so lines that begin and end so, as many as the values, hold one each.
         sound = len(_SKIM.decode_lines(block)) == lines.count()
     except msgspec.DecodeError:
         sound = False
-    if not sound or not (lines.str.starts_with("{") & lines.str.ends_with("}")).all():
+    if not (sound and braced):
         raise _first_fault(block, name, first)
     return lines.str.replace_all("\r", " ", literal=True) if b"\r" in block else lines
 
@@ -223,7 +227,13 @@ class NdjsonWriter(TextWriter):
 
     def cells(self, run: Services, b: Builder, rows: Rows) -> list[pl.Expr]:
         text = b.column(as_json(b, rows.row, rows.type, self.style), full=True)
-        return [(b.apply(_escape_html, [text], pl.String) if self.escape_html else text).alias("0")]
+        return [
+            (
+                patched(b, text, text.str.contains("[<>&\u2028\u2029]"), _escape_html, text)
+                if self.escape_html
+                else text
+            ).alias("0")
+        ]
 
     def lines(self, run: Services, rows: Rows) -> pl.LazyFrame:
         """A frame with each row's text in its one column."""
@@ -251,7 +261,7 @@ class JsonWriter(NdjsonWriter):
 
 
 def _escape_html(lines: pl.Series) -> pl.Series:
-    return d.where(lines.str.contains("[<>&\u2028\u2029]"), lines, lambda some: some.str.replace_many(_HTML))
+    return lines.str.replace_many(_HTML)
 
 
 declare(Format("json", (".json",), JsonTable, JsonWriter, is_text=True))

@@ -8,8 +8,9 @@ a quick test on the text finds something unusual in it.
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from decimal import Decimal
+from itertools import chain
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import polars as pl
@@ -19,7 +20,10 @@ from headrace.schemas import can_name_a_field
 
 MAX_DEPTH = 500  # arrays and objects inside one another
 STRING = r'"(?:[^"\\]|\\.)*"'
+EXPONENT = r"[0-9]e[+-]?[0-9]{1,3}(?:[,\]}]|$)"
 ABSENT = msgspec.Raw(b"")  # what `decoded` gives, and `encoded` takes, for an absent value
+
+Column = TypeVar("Column", pl.Series, pl.Expr)
 
 _CHUNK, _CHUNK_BYTES = 2048, 1 << 19  # so few parsed values stay in the processor's cache, and die young
 _ANY = msgspec.json.Decoder()
@@ -33,18 +37,20 @@ def texts_of(column: pl.Series) -> list[bytes]:
     return column.cast(pl.Binary).to_list()
 
 
-def lines_of(text: bytes | bytearray) -> pl.Series:
-    """The lines of UTF-8 text, an empty one as null."""
+def lines_of(text: bytes, gaps: bool = True) -> pl.Series:
+    """The lines of UTF-8 text. An empty one is null, unless it is known that there are no such `gaps`."""
     if not text:
         return pl.Series(dtype=pl.String)
-    lines = pl.read_lines(bytes(text)).to_series()
-    return lines.set(lines.str.len_bytes() == 0, None) if lines.str.len_bytes().min() == 0 else lines
+    # Polars would take some first bytes for the start of an archive.
+    lines = (pl.read_lines(text) if text[0] in b'{["' else pl.read_lines(b"\n" + text).slice(1)).to_series()
+    return lines.set(empty, None) if gaps and (empty := lines == "").any() else lines
 
 
 def chunks(column: pl.Series) -> Iterator[tuple[int, list[bytes]]]:
     """A column with no nulls in short runs, each with the index of its first value."""
     texts = texts_of(column)
-    step = max(1, min(_CHUNK, _CHUNK_BYTES * len(texts) // max(1, sum(map(len, texts)))))
+    sample = texts[:: 1 + len(texts) // 100]
+    step = max(1, min(_CHUNK, _CHUNK_BYTES * len(sample) // max(1, sum(map(len, sample)))))
     for start in range(0, len(texts), step):
         yield start, texts[start : start + step]
 
@@ -120,46 +126,69 @@ def objects(column: pl.Series) -> pl.Series:
 
 
 class Members:
-    """Reads some members of each object in one parse, which skips the others."""
+    """Reads what lies at some paths of keys, in one parse that skips all else. Equal values get equal text."""
 
-    def __init__(self, wanted: Sequence[tuple[str, bool]]) -> None:
-        """Each key comes with whether its text may stay as it was written. Otherwise equal values get equal text."""
-        self.keys = [key for key, _ in wanted]
-        verbatim = {key: all(raw for other, raw in wanted if other == key) for key in self.keys}
-        self.slots = {key: f"m{n}" for n, key in enumerate(verbatim)}
-        self.decode = _ANY.decode
-        if all(map(can_name_a_field, verbatim)):
-            fields = [(self.slots[key], msgspec.Raw if raw else Any, ABSENT) for key, raw in verbatim.items()]
-            names = {slot: key for key, slot in self.slots.items()}
-            self.decode = msgspec.json.Decoder(msgspec.defstruct("Members", fields, rename=names, gc=False)).decode
+    def __init__(self, paths: Sequence[tuple[str, ...]]) -> None:
+        self.paths = list(dict.fromkeys(paths))
+        self.asked = paths
+        self.decode = msgspec.json.Decoder(_reader(self.paths)).decode
 
     def __call__(self, column: pl.Series) -> list[pl.Series]:
-        parts: dict[str, list[bytes]] = {key: [] for key in self.slots}
-        for start, texts in chunks(objects(column)):
-            rows = parse_all(self.decode, texts, start)
-            for key, slot in self.slots.items():
-                values = [r.get(key, ABSENT) for r in rows] if type(rows[0]) is dict else map(attrgetter(slot), rows)
-                parts[key].append(PLAIN.encode_lines(values))
-        found = {key: lines_of(b"".join(texts)) for key, texts in parts.items()}
-        return [found[key] for key in self.keys]
+        """A column for each path, from one of objects."""
+        parts: dict[tuple[str, ...], list[bytes]] = {path: [] for path in self.paths}
+        for start, texts in chunks(column):
+            try:
+                found = {(): list(map(self.decode, texts))}
+            except msgspec.DecodeError:  # such as a string on the way, where an object was expected
+                found = {(): parse_all(_ANY.decode, texts, start)}
+            for path in self.paths:
+                for depth in range(1, len(path) + 1):
+                    if path[:depth] not in found:
+                        found[path[:depth]] = _members(found[path[: depth - 1]], path[depth - 1])
+                parts[path].append(PLAIN.encode_lines(found[path]))
+        lines = lines_of(b"".join(chain.from_iterable(parts.values())))
+        return [lines.slice(self.paths.index(path) * len(column), len(column)) for path in self.asked]
 
 
-def needs_escapes(texts: pl.Series) -> pl.Series:
-    return texts.str.contains(r'[\x00-\x1f"\\]')
+def _reader(paths: Sequence[tuple[str, ...]]) -> Any:
+    keys = dict.fromkeys(path[0] for path in paths if path)
+    if () in paths or not all(map(can_name_a_field, keys)):
+        return Any
+    inner = {key: _reader([path[1:] for path in paths if path[0] == key]) for key in keys}
+    fields = [(_slot(key), kind if kind is Any else kind | None, ABSENT) for key, kind in inner.items()]
+    return msgspec.defstruct("Members", fields, rename={_slot(key): key for key in keys}, gc=False)
+
+
+def _slot(key: str) -> str:
+    return f"m{key.encode().hex()}"
+
+
+def _members(holders: list[Any], key: str) -> list[Any]:
+    slot = _slot(key)
+    try:
+        return list(map(attrgetter(slot), holders))
+    except AttributeError:
+        return [
+            holder.get(key, ABSENT) if type(holder) is dict else getattr(holder, slot, ABSENT) for holder in holders
+        ]
+
+
+def escaped(texts: pl.Series) -> pl.Series:
+    """Text as it stands between the quotes of a JSON string."""
+    return encoded(texts.to_list()).str.slice(1).str.head(-1)
 
 
 def unquoted(column: pl.Series) -> pl.Series:
     """The content of each string, and the JSON text of any other value."""
-    bare = column.str.strip_prefix('"').str.strip_suffix('"')
-    escaped = column.str.contains("\\", literal=True)
-    if not escaped.any():
-        return bare
-    return where(
-        escaped & column.str.starts_with('"'), bare, lambda _, s: pl.Series(decoded(s), dtype=pl.String), column
-    )
+    hard = column.str.contains(r'^".*\\')
+    return where(hard, column.str.strip_prefix('"').str.strip_suffix('"'), lambda _, some: contents(some), column)
 
 
-def mentions(column: pl.Series, keys: Iterable[str]) -> pl.Series:
+def contents(strings: pl.Series) -> pl.Series:
+    return pl.Series(decoded(strings), dtype=pl.String)
+
+
+def mentions(column: Column, keys: Iterable[str]) -> Column:
     """False for the objects that certainly have none of these keys."""
     keys = list(keys)
     # A key can hide behind escapes, but only `\\u` can stand for a letter.
@@ -167,8 +196,8 @@ def mentions(column: pl.Series, keys: Iterable[str]) -> pl.Series:
     return column.str.contains_any([*(f'"{key}"' for key in keys), disguise])
 
 
-def without(column: pl.Series, keys: Sequence[str], only: pl.Series | None = None) -> pl.Series:
-    """Each object, or `only` some, without these keys."""
+def without(column: pl.Series, keys: Sequence[str]) -> pl.Series:
+    """Each object without these keys."""
 
     def drop(members: dict[str, Any]) -> dict[str, Any]:
         for key in keys:
@@ -176,7 +205,7 @@ def without(column: pl.Series, keys: Sequence[str], only: pl.Series | None = Non
         return members
 
     chosen = mentions(column, keys) & column.str.starts_with("{")
-    return where(chosen if only is None else chosen & only, column, lambda some: reworked(some, drop, shallow=True))
+    return where(chosen, column, lambda some: reworked(some, drop, shallow=True))
 
 
 _STRING_OR_EXPONENT = re.compile(STRING + r"|(?<![\d.])-?\d+(?:\.\d+)?e[+-]?\d+")
@@ -185,14 +214,12 @@ _STRING_OR_EXPONENT = re.compile(STRING + r"|(?<![\d.])-?\d+(?:\.\d+)?e[+-]?\d+"
 def short_numbers(column: pl.Series) -> pl.Series:
     """Compact JSON with its numbers as JavaScript prints them: `7` for 7.0, and plain digits from 1e-6 to 1e21."""
 
-    def shorten(some: pl.Series) -> pl.Series:
-        some = some.str.replace_all(f"({STRING})|\\.0([,\\]}}]|$)", "${1}${2}")
-        return where(some.str.contains(r"\de[+-]?\d+(?:[,\]}]|$)"), some, without_exponents)
+    column = column.str.replace_all(f"({STRING})|\\.0([,\\]}}]|$)", "${1}${2}")
 
     def without_exponents(some: pl.Series) -> pl.Series:
         return pl.Series([_STRING_OR_EXPONENT.sub(_short_number, text) for text in some], dtype=pl.String)
 
-    return where(column.str.contains(r"(?:\.0|\de[+-]?\d+)(?:[,\]}]|$)"), column, shorten)
+    return where(column.str.contains(EXPONENT), column, without_exponents)
 
 
 def _short_number(match: re.Match[str]) -> str:
@@ -207,15 +234,13 @@ _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 
 def too_deep(column: pl.Series) -> int | None:
     """The index of the first text whose brackets nest more than `MAX_DEPTH` deep. It need not be valid JSON."""
-    long = (column.str.len_bytes() > MAX_DEPTH).arg_true()
-    if long.is_empty():
-        return None
-    texts = column.gather(long)
-    suspect = texts.str.count_matches("[", literal=True) + texts.str.count_matches("{", literal=True) > MAX_DEPTH
-    for index, text in zip(
-        long.filter(suspect), texts_of(texts.filter(suspect).str.replace_all(STRING, "")), strict=True
-    ):
-        brackets, depth = text.translate(bytes.maketrans(b"{}", b"[]"), _NOT_BRACKETS), 0
+    text = pl.col("text")
+    opened = text.str.count_matches("[", literal=True) + text.str.count_matches("{", literal=True)
+    # Valid JSON that deep needs twice as many bytes, and a parser gives up on the other kind at its end.
+    long = column.to_frame("text").lazy().with_row_index().filter(text.str.len_bytes() > 2 * MAX_DEPTH)
+    suspects = long.filter(opened > MAX_DEPTH).select("index", text.str.replace_all(STRING, "").cast(pl.Binary))
+    for index, bare in suspects.collect(engine="in-memory").iter_rows():
+        brackets, depth = bare.translate(bytes.maketrans(b"{}", b"[]"), _NOT_BRACKETS), 0
         while depth <= MAX_DEPTH and b"[]" in brackets:  # each round takes away the innermost level
             brackets, depth = brackets.replace(b"[]", b""), depth + 1
         if depth + brackets.count(b"[") > MAX_DEPTH:

@@ -4,9 +4,9 @@ An open row is a struct with the field `REST`, a Json object that holds whatever
 lies over the member of the same name. `as_json` merges the two, for the steps that need a whole document.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -27,6 +27,7 @@ class Style(NamedTuple):
 
 
 AS_IS = Style()
+_WIDE = 200  # fields
 
 
 def sorted_columns(context: Context) -> set[str]:
@@ -64,13 +65,32 @@ def _present_as_json(b: Builder, value: Value, type: t.Type, style: Style) -> pl
     return pl.concat_str(pl.lit('"'), _escaped(b, as_text(b, value, type)), pl.lit('"'))
 
 
+def patched(
+    b: Builder, usual: pl.Expr, odd: pl.Expr, slowly: Callable[[pl.Series], pl.Series], source: pl.Expr
+) -> pl.Expr:
+    """`usual`, except on the `odd` rows, where it is what `slowly` makes of `source`. Python sees no other row."""
+
+    def patch(values: pl.Series, flags: pl.Series, sources: pl.Series) -> pl.Series:
+        return d.where(flags, values, lambda _, some: slowly(some), sources)
+
+    return b.apply(patch, [usual, odd, source], pl.String)
+
+
 def _escaped(b: Builder, text: pl.Expr) -> pl.Expr:
     """Text as it stands between the quotes of a JSON string."""
+    text = b.column(text, full=True)
+    return patched(b, text, text.str.contains(r'[\x00-\x1f"\\]'), d.escaped, text)
 
-    def escape(texts: pl.Series) -> pl.Series:
-        return d.where(d.needs_escapes(texts), texts, lambda some: d.encoded(some.to_list()).str.slice(1).str.head(-1))
 
-    return b.apply(escape, [text], pl.String)
+def unquoted(b: Builder, text: pl.Expr) -> pl.Expr:
+    """The content of each string, and the JSON text of any other value."""
+    text = b.column(text, full=True)
+    hard = text.str.starts_with('"') & text.str.contains("\\", literal=True)
+    return patched(b, text.str.strip_prefix('"').str.strip_suffix('"'), hard, d.contents, text)
+
+
+def objects(text: pl.Expr) -> pl.Expr:
+    return pl.when(text.str.starts_with("{")).then(text).otherwise(pl.lit("{}"))
 
 
 def _floats(context: Context, style: Style, numbers: pl.Series) -> pl.Series:
@@ -85,16 +105,21 @@ def _restyled(b: Builder, text: pl.Expr, style: Style) -> pl.Expr:
     known = text.meta.is_column() and text.meta.output_name() in sorted_columns(b.context)
     if style.sort_keys and not known:
         text = b.apply(lambda column: d.reworked(column, None, encoder=d.SORTED), [text], pl.String)
-    return b.apply(d.short_numbers, [text], pl.String) if style.short_numbers else text
+    if not style.short_numbers:
+        return text
+    text = b.column(text, full=True)
+    return patched(
+        b, text, text.str.contains(r"\.0(?:[,\]}]|$)") | text.str.contains(d.EXPONENT), d.short_numbers, text
+    )
 
 
 def _map(b: Builder, value: pl.Expr, type: t.MapOf) -> pl.Expr:
-    def member(inner: Builder, entry: Value) -> pl.Expr:
+    def entry_text(inner: Builder, entry: Value) -> pl.Expr:
         assert isinstance(entry, Record)
         key = _escaped(inner, v.pack(entry.fields["key"]).cast(pl.String))
         return pl.concat_str(pl.lit('"'), key, pl.lit('":'), as_json(inner, entry.fields["value"], type.value))
 
-    members = each(b, value.map.entries(), t.Struct({"key": type.key, "value": type.value}), t.TEXT, member)
+    members = each(b, value.map.entries(), t.Struct({"key": type.key, "value": type.value}), t.TEXT, entry_text)
     return pl.concat_str(pl.lit("{"), members.list.join(","), pl.lit("}"))
 
 
@@ -112,39 +137,49 @@ def _members(b: Builder, record: Record, type: t.Struct, style: Style) -> pl.Exp
 
 
 def _object(b: Builder, record: Record, type: t.Struct, style: Style) -> pl.Expr:
+    if len(type.fields) > _WIDE:
+        return _restyled(b, _wide_object(b, record, type), style)
     return pl.concat_str(pl.lit("{"), _members(b, record, type, style).str.strip_prefix(","), pl.lit("}"))
+
+
+def _wide_object(b: Builder, record: Record, type: t.Struct) -> pl.Expr:
+    """One call for the whole row, since thousands of expressions take Polars longer to plan than to run."""
+    simple = {name for name, part in type.fields.items() if part.base in (t.TEXT, t.INTEGER, t.BOOL)}
+    columns = [
+        v.pack(field) if name in simple else as_json(b, field, type.fields[name])
+        for name, field in record.fields.items()
+    ]
+
+    def values(name: str, column: pl.Series) -> list[Any]:
+        found = column.to_list() if name in simple else d.decoded(column)
+        gaps = t.may_be_absent(type.fields[name]) and column.has_nulls()
+        return [d.ABSENT if value is None else value for value in found] if gaps and name in simple else found
+
+    def on_batch(*batch: pl.Series) -> pl.Series:
+        rows = zip(*map(values, type.fields, batch), strict=True)
+        return d.encoded(
+            {k: value for k, value in zip(type.fields, row, strict=True) if value is not d.ABSENT} for row in rows
+        )
+
+    return b.apply(on_batch, columns, pl.String)
 
 
 def _open_object(b: Builder, record: Record, type: t.Struct, style: Style) -> pl.Expr:
     rest = v.pack(record.fields[t.REST])
     if not type.typed:
-        return _restyled(b, rest if not type.fields[t.REST].is_nullable else rest.fill_null("{}"), style)
-    optional = [name for name, part in type.typed.items() if t.may_be_absent(part)]
-    keys = [] if style.repeats or style.sort_keys else list(type.typed)
-
-    def merge(documents: pl.Series, members: pl.Series, *absences: pl.Series) -> pl.Series:
-        documents = d.objects(documents)
-        for name, absent in zip(optional, absences, strict=True):
-            documents = d.without(documents, [name], absent) if absent.any() else documents
-        merged = pl.DataFrame({"rest": documents, "members": members}).select(_SPLICED).to_series()
-        return (
-            d.where(d.mentions(documents, keys), merged, partial(d.reworked, change=None, shallow=True))
-            if keys
-            else merged
-        )
-
-    absences = [~v.is_present(record.fields[name]) for name in optional]
-    members = _members(b, record, type, Style(repeats=style.repeats or style.sort_keys))
-    return _restyled(b, b.apply(merge, [rest, members, *absences], pl.String), style)
-
-
-_SPLICED = pl.concat_str(
-    pl.col("rest").str.strip_suffix("}"),
-    pl.when(pl.col("rest").str.contains(r"^\{\s*\}$"))
-    .then(pl.col("members").str.strip_prefix(","))
-    .otherwise("members"),
-    pl.lit("}"),
-)
+        return _restyled(b, rest.fill_null("{}") if type.fields[t.REST].is_nullable else rest, style)
+    repeats = style.repeats or style.sort_keys
+    rest = b.column(rest.fill_null("{}"), full=True)
+    for name, part in type.typed.items():
+        if t.may_be_absent(part):
+            hidden = ~v.is_present(record.fields[name]) & d.mentions(rest, [name])
+            rest = patched(b, rest, hidden, partial(d.without, keys=[name]), rest)
+    members = b.column(_members(b, record, type, Style(repeats=repeats)))
+    added = pl.when(rest.str.contains(r"^\{\s*\}$")).then(members.str.strip_prefix(",")).otherwise(members)
+    text = b.column(pl.concat_str(rest.str.strip_suffix("}"), added, pl.lit("}")))
+    if not repeats:
+        text = patched(b, text, d.mentions(rest, type.typed), partial(d.reworked, change=None, shallow=True), text)
+    return _restyled(b, text, style)
 
 
 class _Reading:
@@ -152,7 +187,7 @@ class _Reading:
 
     def __init__(self, b: Builder, source: str) -> None:
         self.context, self.source = b.context, source
-        self.columns: dict[tuple[str, bool], str] = {}
+        self.columns: dict[tuple[str, ...], str] = {}
         b.change(self._added, [source])
 
     def _added(self, frame: pl.LazyFrame) -> pl.LazyFrame:
@@ -162,23 +197,25 @@ class _Reading:
             return pl.DataFrame(dict(zip(names, read(batch[0]), strict=True))).to_struct()
 
         dtype = pl.Struct(dict.fromkeys(names, pl.String))
-        found = pl.map_batches([self.source], self.context.watched(on_batch), dtype, is_elementwise=True)
+        found = pl.map_batches(
+            [objects(pl.col(self.source))], self.context.watched(on_batch), dtype, is_elementwise=True
+        )
         return frame.with_columns(found.alias(f"{names[0]}s")).unnest(f"{names[0]}s")
 
 
-def member(b: Builder, document: pl.Expr, key: str, *, verbatim: bool = False) -> pl.Expr:
-    """A member of each Json object, absent for any other value. With `verbatim` it is not parsed."""
+def member(b: Builder, document: pl.Expr, *path: str) -> pl.Expr:
+    """What lies at a path of keys in each Json value."""
     source = b.name(document)
     if ("members", source) not in b.memo:
         b.memo["members", source] = _Reading(b, source)
     columns = b.memo["members", source].columns
-    if (key, verbatim) not in columns:
-        columns[key, verbatim] = b.context.new_name([source])
-        b.made.add(columns[key, verbatim])
-    return pl.col(columns[key, verbatim])
+    if path not in columns:
+        columns[path] = b.context.new_name([source])
+        b.made.add(columns[path])
+    return pl.col(columns[path])
 
 
 def json_as_text(b: Builder, value: pl.Expr) -> pl.Expr:
     """A string's content, and any other value's JSON text. Null and absent both give null."""
     value = b.column(value)
-    return b.apply(d.unquoted, [pl.when(value != "null").then(value)], pl.String)
+    return unquoted(b, pl.when(value != "null").then(value))

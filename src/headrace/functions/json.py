@@ -4,6 +4,7 @@ These functions take typed values too, and answer from the type where they can, 
 whether its rows came from a table or from documents.
 """
 
+import itertools
 from typing import Any
 
 import msgspec
@@ -142,11 +143,11 @@ def dig(c: Checker, value: Typed, step: str | int) -> Typed:
 
 @op(nulls="propagate")
 def _at(b: Builder, value: pl.Expr, path: tuple[str | int, ...]) -> pl.Expr:
-    for depth, step in enumerate(path, 1):
-        if isinstance(step, str):
-            value = member(b, value, step, verbatim=depth < len(path))
-        else:
-            value = b.column(_items(b, value).list.get(step, null_on_oob=True))
+    for is_key, steps in itertools.groupby(path, lambda step: isinstance(step, str)):
+        if is_key:
+            value = member(b, value, *map(str, steps))
+        for position in () if is_key else steps:
+            value = b.column(_items(b, value).list.get(position, null_on_oob=True))
     return value
 
 

@@ -9,7 +9,7 @@ import polars as pl
 from headrace.frames import documents as d
 from headrace.frames import values as v
 from headrace.frames.builder import Builder
-from headrace.frames.json import Style, as_json
+from headrace.frames.json import Style, as_json, patched, unquoted
 from headrace.functions._declare import Text, builtin, op, rule
 from headrace.functions.json import ITEMS, MAYBE_JSON, NO_VALUE
 from headrace.functions.logic import choose
@@ -202,7 +202,7 @@ def json_text(c: Checker, value: Typed, sort_keys: bool = False, short_numbers: 
     return c.emit(_unquoted, t.TEXT, c.call("json_string", value, x.literal(sort_keys), x.literal(short_numbers)))
 
 
-_unquoted = x.Op("unquoted", lambda b, text: b.apply(d.unquoted, [text], pl.String), nulls="propagate")
+_unquoted = x.Op("unquoted", unquoted, nulls="propagate")
 
 
 @rule()
@@ -225,15 +225,10 @@ def _printed(b: Builder, value: v.Value) -> pl.Expr:
     type = b.call.children[0].type
     if type.base in (t.TEXT, t.INTEGER, t.BOOL):
         return v.pack(value).cast(pl.String).fill_null("")
-
-    def on_batch(column: pl.Series) -> pl.Series:
-        if column.str.starts_with('"').all():
-            return d.unquoted(column).fill_null("")
-        hard = column.str.contains(r"^[\[{]|^-?[\d.]+[eE]")
-        plain = d.unquoted(column.str.strip_suffix(".0").set(hard | (column == "null"), None)).fill_null("")
-        return d.where(hard, plain, lambda _, some: pl.Series(map(_print, d.decoded(some)), dtype=pl.String), column)
-
-    return b.apply(on_batch, [as_json(b, value, type, Style())], pl.String)
+    text = b.column(as_json(b, value, type, Style()), full=True)
+    plain = pl.when(text != "null").then(text.str.strip_suffix(".0").str.strip_chars('"')).fill_null("")
+    hard = text.str.contains(r"^[\[{]|^-?[0-9.]+[eE]") | text.str.contains("\\", literal=True)
+    return patched(b, plain, hard, lambda some: pl.Series(map(_print, d.decoded(some)), dtype=pl.String), text)
 
 
 def _print(value: Any, inside: bool = False) -> str:

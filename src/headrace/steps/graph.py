@@ -6,7 +6,7 @@ import polars as pl
 
 from headrace.frames import documents as d
 from headrace.frames.builder import Builder
-from headrace.frames.json import Style, as_json, member
+from headrace.frames.json import Style, as_json, member, unquoted
 from headrace.frames.lists import regrouped
 from headrace.frames.rows import Rows, Tally
 from headrace.frames.services import Services
@@ -54,7 +54,7 @@ class Vertices(Step):
         def declared(column: pl.Series) -> pl.Series:
             return d.lines_of(b"".join(self._pruner.lines(texts) for _, texts in d.chunks(column)))
 
-        fields = b.apply(declared, [document], pl.String), b.apply(d.unquoted, [key], pl.String), pl.lit(self.label)
+        fields = b.apply(declared, [document], pl.String), unquoted(b, key), pl.lit(self.label)
         row = Record(dict(zip(self.output.fields, fields, strict=True)))
         return {None: b.finish(accepted, row, self.output), "rejected": rejected}
 
@@ -80,7 +80,7 @@ class Edges(Step):
     def lower(self, run: Services, rows: Rows) -> Rows:
         b = Builder(run.context, rows.origins, rows.identity)
         missed, examples = Tally(), list[str]()
-        read = d.Members([(key, True) for key in [self.key, *(link.pointer[0] for link in self.links)]])
+        read = d.Members([(key,) for key in [self.key, *(link.pointer[0] for link in self.links)]])
 
         def edges(documents: pl.Series) -> pl.Series:
             ids, *columns = read(documents)

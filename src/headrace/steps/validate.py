@@ -1,5 +1,3 @@
-from typing import Any
-
 import msgspec
 import polars as pl
 
@@ -14,6 +12,7 @@ from headrace.plan.check import StepChecker
 from headrace.plan.declarations import Step
 from headrace.plan.diagnostics import Code, error, plural, warning
 from headrace.plan.printer import shorten
+from headrace.schemas.judging import Judge
 from headrace.schemas.pruning import Pruner
 from headrace.steps import step
 from headrace.steps._documents import refusing, rejected_type, schema_at
@@ -48,19 +47,11 @@ class Validate(Step):
             raise error(Code.ARGUMENT, f"`check` is 'all' or 'required', not '{check}'")
         found = schema_at(c, schema, class_)
         self.schema, self.prune, self.check, self.formats = found.root, prune, check, formats
-        demanded = {"required": found.followed(found.root).get("required", [])}
-        self._demanded = found if check == "all" else found._replace(root=demanded)
-        self._validator = self._demanded.validator(formats)
-        self._pruner = Pruner(found, prune is not True, prune == "top") if prune else None
+        pruner = Pruner(found, prune is not True, prune == "top") if prune else None
+        self._judge = Judge(found, pruner, check == "required", formats)
         self._title, self._span = found.title, c.span
         self.output = t.OPEN_ROW if prune else c.inputs[0]
         self.side_outputs = {"rejected": rejected_type(c.inputs[0])}
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_validator": None}  # which cannot be pickled
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _validator=state["_demanded"].validator(state["formats"]))
 
     def describe(self) -> list[str]:
         return [f"validates against {self._title}"]
@@ -68,13 +59,16 @@ class Validate(Step):
     def lower(self, run: Services, rows: Rows) -> dict[str | None, Rows]:
         assert self.output is not None
         b = Builder(run.context, rows.origins, rows.identity)
-        document = as_json(b, rows.row, rows.type, Style(repeats=self._pruner is not None))
+        document = as_json(b, rows.row, rows.type, Style(repeats=bool(self.prune)))
         first: list[str] = []
 
         def judged(documents: pl.Series) -> pl.Series:
-            outcome = self._judge(documents)
-            first.extend(() if first else outcome["reason"].drop_nulls().head(1))
-            return outcome.to_struct()
+            lines, reasons = self._judged(documents)
+            first.extend(() if first else list(reasons.values())[:1])
+            reason = pl.Series("reason", dtype=pl.String).clear(len(documents))
+            pruned = (d.lines_of(lines, gaps=False) if self.prune else reason).alias("document")
+            reason = reason.scatter(list(reasons), list(reasons.values())) if reasons else reason
+            return pl.DataFrame([pruned, reason]).to_struct()
 
         both = b.apply(judged, [document], pl.Struct({"document": pl.String, "reason": pl.String}), once=True)
         pruned, reason = (b.column(both.struct.field(name)) for name in ("document", "reason"))
@@ -88,30 +82,18 @@ class Validate(Step):
 
         run.context.pool(run.step, first)
         run.after_phase(report)
-        row = Record({t.REST: pruned}) if self._pruner else rows.row
+        row = Record({t.REST: pruned}) if self.prune else rows.row
         after = Builder(run.context, rows.origins, rows.identity)
         return {None: after.finish(accepted, row, self.output), "rejected": rejected}
 
-    def _judge(self, documents: pl.Series) -> pl.DataFrame:
-        parts: list[bytes] = []
-        reasons: dict[int, str] = {}
+    def _judged(self, documents: pl.Series) -> tuple[bytes, dict[int, str]]:
+        parts, reasons = [], dict[int, str]()
         for start, texts in d.chunks(documents):
-            if self._pruner:
-                try:
-                    parts.append(self._pruner.lines(texts))
-                except msgspec.DecodeError:
-                    d.parse_all(msgspec.json.decode, texts, start)
-                    raise
-                texts = parts[-1].splitlines()
-            verdicts = list(map(self._validator.is_valid, texts))
-            if not all(verdicts):
-                reasons |= {start + n: self._reason(texts[n]) for n, valid in enumerate(verdicts) if not valid}
-        blank = pl.Series(dtype=pl.String).extend_constant(None, len(documents))
-        pruned = d.lines_of(b"".join(parts)) if self._pruner else blank.clone()
-        reason = blank.scatter(list(reasons), list(reasons.values())) if reasons else blank
-        return pl.DataFrame({"document": pruned, "reason": reason})
-
-    def _reason(self, text: bytes) -> str:
-        fault: Any = next(iter(self._validator.iter_errors(text)))
-        where = ".".join(map(str, fault.instance_path))
-        return shorten(f"{where}: {fault.message}" if where else fault.message)
+            try:
+                lines, faults = self._judge.judged(texts)
+            except ValueError:  # a number too large for a float, which only a full parse meets
+                d.parse_all(msgspec.json.decode, texts, start)
+                raise
+            parts.append(lines)
+            reasons |= {start + n: shorten(why) for n, why in faults.items()}
+        return b"".join(parts), reasons
