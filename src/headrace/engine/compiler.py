@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from headrace.engine.aside import set_aside
 from headrace.engine.locks import Lock
 from headrace.engine.transaction import STATE_FOLDER, Transaction
 from headrace.formats.tables import Table
@@ -55,6 +56,8 @@ class Phase(NamedTuple):
 class Compiler:
     """Gives steps the services of `frames.services`, and keeps what they ask for."""
 
+    sets_aside = True
+
     def __init__(
         self,
         plan: TypedPlan,
@@ -79,6 +82,9 @@ class Compiler:
         self.skippings: list[Skipping] = []
         self._consumers = plan.consumers()
         self._streams: dict[Stream, Rows] = {}
+        self._aside: set[Stream] = set()  # those that can be read only when the phase's other rows have flowed
+        self._here: set[str] = set()
+        self._deferring = False
         self._datasets: dict[Stream, Any] = {}
         self._phase = Phase([], [])
 
@@ -89,6 +95,7 @@ class Compiler:
         for node in nodes:
             self.step = node.name
             inputs = [self._take(stream) for _, stream in node.inputs]
+            self._here, self._deferring = here, any(stream in self._aside for _, stream in node.inputs)
             lowered = node.step.lower(self, *inputs)
             if isinstance(node.step.output, DatasetOf):
                 self._datasets[Stream(node.name)] = lowered
@@ -114,7 +121,7 @@ class Compiler:
         spills = not all(readers)
         frame = forked(rows.frame) if sum(readers) + spills > 1 else rows.frame
         self._streams[stream] = rows._replace(frame=frame)
-        if not readers:
+        if not readers and stream not in self._aside:
             self.sink(frame.select(pl.len()).sink_batches(lambda _: None, lazy=True))
         if spills:
             path = self.scratch(".arrow")
@@ -197,7 +204,21 @@ class Compiler:
         self.context.shared("hold", taken, Lock.release)
 
     def sink(self, query: pl.LazyFrame) -> None:
-        self._phase.queries.append(query)
+        if self._deferring:
+            self.after_phase(lambda: query.collect(engine="streaming"))
+        else:
+            self._phase.queries.append(query)
+
+    def divided(
+        self, frame: pl.LazyFrame, chosen: pl.Expr, port: str, tally: Tally
+    ) -> tuple[pl.LazyFrame, pl.LazyFrame]:
+        stream = Stream(self.step, port)
+        readers = [node for node, _ in self._consumers.get(stream, ())]
+        if self.sets_aside and all(node.written.kind == "save" and node.name in self._here for node in readers):
+            self._aside.add(stream)
+            return set_aside(frame, chosen, tally, self.context, self.scratch)
+        frame = forked(frame)
+        return frame.filter(~chosen), self.counted(frame.filter(chosen), tally)
 
     def after_phase(self, action: Callable[[], object]) -> None:
         self._phase.afterwards.append(action)

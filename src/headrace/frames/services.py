@@ -87,6 +87,11 @@ class Services(Protocol):
     def sink(self, query: pl.LazyFrame) -> None:
         """Run a lazy Polars sink in this phase."""
 
+    def divided(
+        self, frame: pl.LazyFrame, chosen: pl.Expr, port: str, tally: Tally
+    ) -> tuple[pl.LazyFrame, pl.LazyFrame]:
+        """The rows that go on, and the few `chosen` ones for the side output `port`, which are added to `tally`."""
+
     def after_phase(self, action: Callable[[], object]) -> None:
         """Do something once this phase's rows have flowed."""
 

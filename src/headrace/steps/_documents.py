@@ -10,7 +10,7 @@ from headrace.formats.json import DocumentTable
 from headrace.formats.tables import ORDINAL
 from headrace.frames.builder import Builder
 from headrace.frames.identity import salt
-from headrace.frames.rows import Rows, forked
+from headrace.frames.rows import Rows
 from headrace.frames.services import Services
 from headrace.frames.values import Record
 from headrace.plan import types as t
@@ -25,12 +25,11 @@ def schema_at(c: StepChecker, location: str, name: str | None) -> Schema:
 
 def refusing(run: Services, b: Builder, rows: Rows, reason: pl.Expr) -> tuple[pl.LazyFrame, Rows]:
     """The frame of the rows that have no reason to be refused, and the `rejected` output with the others."""
-    frame = forked(b.applied(rows.frame))
-    rest = Builder(run.context, rows.origins, rows.identity)
     tally = run.skipped("invalid", rejected=True)
-    refused = run.counted(frame.filter(reason.is_not_null()), tally)
-    rejected = rest.finish(refused, Record({"row": rows.row, "reason": reason}), rejected_type(rows.type))
-    return frame.filter(reason.is_null()), rejected._replace(tally=tally)
+    accepted, refused = run.divided(b.applied(rows.frame), reason.is_not_null(), "rejected", tally)
+    after = Builder(run.context, rows.origins, rows.identity)
+    rejected = after.finish(refused, Record({"row": rows.row, "reason": reason}), rejected_type(rows.type))
+    return accepted, rejected._replace(tally=tally)
 
 
 def rejected_type(row: t.Struct) -> t.Struct:

@@ -37,15 +37,14 @@ def _given(options: dict[str, Any]) -> dict[str, Any]:
 _FILES: dict[str, tuple[list[str], Callable[[Options], Reading]]] = {
     "table": (["sep", "columns", "rowSkip", "comment", "lazyQuotes", "extraColumns"], _table),
     "json": (["multiline", "transform"], lambda o: ("json" if o.flag("multiline") else "ndjson", {})),
-    "xml": (["level"], lambda o: ("xml", {"level": o.count("level"), **XML})),
+    "xml": (["level"], lambda o: ("xml", {"level": o.count("level"), **_XML})),
     "transpose": (["sep", "rowSkip", "useDB", "useTable"], _transpose),
     "sqlite": (["query"], lambda o: ("sqlite", {"query": o.text("query"), **SQLITE})),
     "sqldump": (["tables"], lambda o: ("sqldump", _given({"tables": o.texts("tables")}))),
-    "avro": ([], lambda o: ("avro", AVRO)),
+    "avro": ([], lambda o: ("avro", {"tag-unions": True})),
 }
-XML: dict[str, Any] = {}
+_XML = {"attribute-prefix": "-", "text-key": "#content", "wrap": True}
 SQLITE: dict[str, Any] = {}
-AVRO: dict[str, Any] = {}
 _FILE_LOADERS = [name + suffix for name in _FILES for suffix in ("", "Load")]
 LOADERS = [*_FILE_LOADERS, "glob", "embedded", "plugin", "gripper", "gripperLoad"]
 

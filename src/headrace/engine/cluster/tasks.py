@@ -89,6 +89,8 @@ def _absorb(finding: Any, other: Any) -> None:
 
 
 class TaskCompiler(Compiler):
+    sets_aside = False  # a task sees only some of a stream's readers
+
     def __init__(self, task: "_Task", plan: TypedPlan, refuted: set[Path]) -> None:
         options = task.options
         super().__init__(plan, task.context, task.transaction, task.folder, options.limit, options.dry_run, refuted)

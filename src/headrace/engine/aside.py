@@ -1,0 +1,38 @@
+"""Setting a few rows aside on disk, to be read once the others have flowed.
+
+A fork would do, but its quick branch pulls the whole input into a buffer ahead of the slow one.
+"""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+from polars.io.plugins import register_io_source
+
+from headrace.frames.context import Context
+from headrace.frames.rows import Tally
+
+
+def set_aside(
+    frame: pl.LazyFrame, chosen: pl.Expr, tally: Tally, context: Context, scratch: Callable[[str], Path]
+) -> tuple[pl.LazyFrame, pl.LazyFrame]:
+    """The other rows, and the chosen ones, which can be read only after those."""
+    number, flag = context.new_name(), context.new_name()
+    files: dict[int, Path] = {}
+
+    def divide(batch: pl.DataFrame) -> pl.DataFrame:
+        if (flags := batch.get_column(flag)).any():
+            some = batch.filter(flags)
+            tally.add(some.height)
+            path = files[some[number][0]] = scratch(".arrow")
+            some.drop(number, flag).write_ipc(path)
+        return batch
+
+    def read(*_: Any) -> Iterator[pl.DataFrame]:
+        return (pl.read_ipc(files[first].read_bytes()) for first in sorted(files))
+
+    marked = frame.with_row_index(number).with_columns(chosen.alias(flag))
+    others = marked.map_batches(context.watched(divide), streamable=True).filter(~pl.col(flag)).drop(number, flag)
+    source = register_io_source(read, schema=frame.collect_schema())
+    return others, source.map_batches(lambda batch: batch, streamable=True)  # `read` takes no pushed-down work
