@@ -132,7 +132,7 @@ def test_plots(folder):
     assert ElementTree.parse("out/line.svg").getroot().tag.endswith("svg")
     assert runs[0].outputs["dots"].path.read_bytes().startswith(b"\x89PNG")
     assert hr.compare("out", "again").same
-    with pytest.raises(hr.HeadraceError, match="`x` must be Floating, not Nullable.Text."):
+    with pytest.raises(hr.HeadraceError, match=r"`x` must be Floating, not Nullable.Text."):
         hr.pipeline("input('r') -> plot('line', k, y)", inputs={"r": rows}).check()
 
 

@@ -103,7 +103,7 @@ def _differences(old: Path, new: Path, rules: Rules, keys_required: bool) -> lis
 
 
 def _flat(leaves: Leaves) -> Flat:
-    shapes, columns, nested = leaves.geometries(), list[pl.Series](), set()
+    shapes, columns, nested = leaves.geometries(), list[pl.Series](), set[str]()
     for (name, type), column in zip(leaves.types.items(), leaves.frame.collect(), strict=True):
         if name in shapes:
             columns.append(_outlines(column, shapes[name].crs).alias("geometry" if len(shapes) == 1 else name))
@@ -121,7 +121,7 @@ def _flat(leaves: Leaves) -> Flat:
 
 
 def _outlines(column: pl.Series, crs: str | None) -> pl.Series:
-    """Shapes in longitude and latitude, spelt so that where a ring starts, and which way it runs, make no difference."""
+    """Shapes in longitude and latitude, spelt so that a ring's start and direction make no difference."""
     import shapely
 
     from headrace.geo.operations import to_lonlat

@@ -35,7 +35,7 @@ def leaves_of(path: Path, options: Mapping[str, Any], typed: Mapping[str, str] |
     table = open_table(path.name, path.parent, options)
     b, fields = Builder(Context()), table.type.fields
     row = Record({name: unpack(pl.col(str(n)), type) for n, (name, type) in enumerate(fields.items())})
-    columns, types = [], {}
+    columns, types = list[pl.Expr](), dict[str, t.Type]()
     for name, column, type in flattened(row, table.type):
         if table.untyped and typed:
             column = typed_cell(column, typed.get(name, ""))

@@ -59,11 +59,10 @@ class Plot(Step):
                 f"there is no kind of plot `{kind}`",
                 help=did_you_mean(kind, KINDS) or f"the kinds are {listing(KINDS)}",
             )
-        if (y is None and kind in ("line", "scatter")) or (y and kind == "histogram") or (series and kind == "map"):
-            raise error(
-                Code.ARGUMENT,
-                f"a {kind} plot {'needs `y`' if kind in ('line', 'scatter') else 'takes no `y`' if kind == 'histogram' else 'takes no `series`'}",
-            )
+        if y is None and kind in ("line", "scatter"):
+            raise error(Code.ARGUMENT, f"a {kind} plot needs `y`")
+        if unused := {"histogram": y, "map": series}.get(kind):
+            raise error(Code.ARGUMENT, f"a {kind} has no use for this", unused.span)
         if log not in ("", "x", "y", "xy") or not 1 <= bins <= 10_000:
             raise error(Code.ARGUMENT, "`log` must be 'x', 'y' or 'xy', and `bins` from 1 to 10,000")
         self.file = posixpath.normpath((name or c.local_name).replace("\\", "/"))
