@@ -1,0 +1,165 @@
+"""Loggers' text files. Options are those of `pandas.read_csv`, which reads whatever Polars would read otherwise."""
+
+import contextlib
+import csv
+import mmap
+import re
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from headrace.datasets.model import Dataset, Variable
+from headrace.extras import require
+from headrace.plan.diagnostics import Code, error
+from headrace.plan.spans import Place
+
+_NO_VALUE = [
+    "", "#N/A", "#N/A N/A", "#NA", "-1.#IND", "-1.#QNAN", "-NaN", "-nan", "1.#IND", "1.#QNAN", "<NA>", "N/A", "NA",
+    "NULL", "NaN", "None", "n/a", "nan", "null",
+]  # fmt: skip
+_TAIL_BYTES = 1 << 16
+_RECORD = re.compile(rb'\s*"?[-+]?[0-9]')
+
+
+class LastLine(NamedTuple):
+    """A last line with no line end. It is `cut` if it stops short of the lines before it."""
+
+    start: int
+    text: str
+    cut: bool
+
+
+def doubtful_last_line(path: Path) -> LastLine | None:
+    """The last line of a file of records, unless it is surely whole."""
+    with path.open("rb") as file:
+        offset = file.seek(max(0, path.stat().st_size - _TAIL_BYTES))
+        tail = file.read().rstrip(b"\0")  # a logger that loses power may leave its last block empty
+    if not tail or tail.endswith((b"\n", b"\r")) or b"\0" in tail:
+        return None
+    *before, last = tail.splitlines()[bool(offset) :] or [b""]
+    records = [line for line in before[-200:] if line.strip()]
+    numeric = [line for line in records if _RECORD.match(line)]
+    if not (numeric and _RECORD.match(last)) and path.suffix.lower() not in (".csv", ".tsv"):
+        return None
+    records = numeric or records[0 if offset or len(before) > 200 else 1 :]
+    if not records:
+        return None
+    separator = next((mark for mark in "\t;,|" if all(mark.encode() in line for line in records[-5:])), None)
+    try:
+        *rows, cells = (_cells(line, separator) for line in [*records, last])
+    except csv.Error:
+        return None
+    line = LastLine(offset + len(tail) - len(last), last.decode(errors="replace"), cut=True)
+    if len(cells) < min(map(len, rows[-5:])) or (last.count(b'"') % 2 and not records[-1].count(b'"') % 2):
+        return line if len(rows[-1]) > 1 and not last.lstrip().startswith(b"#") else None
+    widths = {_width(row[-1]) for row in rows if len(row) == len(cells) and re.search("[0-9]", row[-1])}
+    gaps = {row[-1].strip() for row in rows if not re.search("[0-9]", row[-1])}
+    if not widths or cells[-1].strip() in gaps or _width(cells[-1]) >= max(widths):
+        return None
+    if cells[-1].strip() and cells[-1].strip() in _NO_VALUE:
+        return None
+    # A whole number may well be shorter than those before it; fewer decimals, or no digit, is a cut.
+    broken = not cells[-1][-1:].isdigit() or (min(widths) > (1, 0) and _width(cells[-1]) < min(widths))
+    return line._replace(cut=broken or (len(widths) == 1 and len(rows) >= 10))
+
+
+def _cells(line: bytes, separator: str | None) -> list[str]:
+    text = line.decode("latin-1")
+    return next(csv.reader([text], delimiter=separator)) if separator else text.split() or [""]
+
+
+def _width(cell: str) -> tuple[int, int]:
+    """Whether a number has decimals, and how many; or else its number of digits."""
+    whole, *fraction = re.split("[.,]", cell.strip().lstrip("+-"), maxsplit=1)
+    return (1, len(fraction[0])) if fraction else (0, len(whole))
+
+
+def read_delimited(path: Path, origin: str, options: Mapping[str, Any], after: Mapping[str, Any] = {}) -> Dataset:
+    """A column a variable, along the dimension `index`. `after` goes to `xarray.Dataset.from_dataframe`."""
+    frame = None if after else _quickly(path, options)
+    if frame is not None:
+        return dataset_of(frame, origin)
+    pd = require("pandas", "ingest")
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", pd.errors.ParserWarning)  # it warns where it drops cells
+            warnings.filterwarnings("ignore", "Falling back to the 'python' engine")
+            table = pd.read_csv(path, **{"low_memory": False, "index_col": False, **_compatible(options)})
+    except UnicodeError:
+        hint = "name its `encoding` among the reader's options, such as `cp1252` or `utf-16`"
+        raise error(Code.INPUT, f"this is not {options.get('encoding', 'UTF-8')} text", Place(origin), help=hint) from None
+    except (ValueError, TypeError, LookupError, EOFError, pd.errors.ParserWarning) as refusal:
+        raise error(Code.INPUT, "this cannot be read as CSV", Place(origin), causes=[str(refusal).strip()]) from None
+    return Dataset.of(require("xarray", "ingest").Dataset.from_dataframe(table, **after), origin)
+
+
+def _compatible(options: Mapping[str, Any]) -> dict[str, Any]:
+    options = dict(options)
+    if options.pop("delim_whitespace", False):  # pandas 3 dropped it
+        options["sep"] = r"\s+"
+    separator = options.get("sep", options.get("delimiter", ","))
+    if options.get("engine") in ("python", "pyarrow") or separator is None or (len(separator) > 1 and separator != r"\s+"):
+        options["low_memory"] = True  # the only value that the other engines take
+    if options.get("skipfooter"):
+        options["low_memory"] = True
+    return options
+
+
+def _quickly(path: Path, options: Mapping[str, Any]) -> pl.DataFrame | None:
+    """The file by Polars; None where it is irregular in any way, or the options are beyond the plainest."""
+    given = dict(options)
+    separator = given.pop("sep", None) or given.pop("delimiter", ",")
+    skipped, header = given.pop("skiprows", 0), given.pop("header", 0)
+    plain = str(given.pop("index_col", None)) in ("None", "False") and str(given.pop("encoding", "utf-8")).lower() in ("utf-8", "utf8")
+    if given or not plain or len(separator.encode()) != 1 or type(skipped) is not int or type(header) is not int:
+        return None
+    with contextlib.suppress(ValueError, pl.exceptions.PolarsError), path.open("rb") as file:
+        *above, names, first = (file.readline(1 << 20) for _ in range(skipped + header + 2))
+        cells = next(csv.reader([names.decode("utf-8-sig")], delimiter=separator), [])
+        if not all(line.strip() for line in [*above, names, first]) or len({*cells} - {""}) < max(2, len(cells)):
+            return None
+        if b"\r" in names[:-2] or any(line.count(b'"') % 2 for line in above) or not _quoted_plainly(file, separator):
+            return None
+        frame = pl.read_csv(path, separator=separator, skip_lines=len(above), null_values=_NO_VALUE, glob=False)
+        text = [column for column in frame if column.dtype == pl.String]
+        if frame.columns != cells or any(_may_be_numbers(column) for column in text):
+            return None
+        if any(column.dtype not in (pl.String, pl.Int64, pl.Float64) for column in frame):
+            return None
+        blank = all(column.has_nulls() for column in frame) and frame.select(pl.all_horizontal(pl.all().is_null()).any()).item()
+        return None if blank or any(c.has_nulls() and c.str.contains(r"^\s*$").any() for c in text) else frame
+    return None
+
+
+def _quoted_plainly(file: Any, separator: str) -> bool:
+    """Whether every quote opens or closes a cell. Polars loses rows to a stray one, as in `6" pipe`."""
+    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        if content.find(b'"') < 0:
+            return True
+        mark = re.escape(separator.encode())
+        return not re.search(rb'"(?<=[^%s\n"\xbf]")[^%s\r\n"]' % (mark, mark), content)
+
+
+def _may_be_numbers(column: pl.Series) -> bool:
+    """Polars takes for text what starts empty or has spaces around it, where pandas finds numbers."""
+    if column.null_count() == len(column):
+        return False
+    sample = column.drop_nulls().head(3) if column.has_nulls() else column.head(3)
+    return any(re.fullmatch(r"(?i)\s*[-+]?([0-9.]+(e[-+]?[0-9]+)?|inf\w*|nan|)\s*", cell) for cell in sample)
+
+
+def dataset_of(frame: pl.DataFrame, origin: str, dim: str = "index") -> Dataset:
+    """The columns of a frame, which is emptied as they are taken so that they are not held twice."""
+    variables = {}
+    for name in frame.columns:
+        column = frame.drop_in_place(name)
+        if column.dtype == pl.String and column.null_count() == len(column):
+            column = column.cast(pl.Float64)
+        variables[name] = Variable((dim,), column if column.dtype == pl.String else column.to_numpy())
+    length = next((len(variable.data) for variable in variables.values()), 0)
+    index = {} if dim in variables else {dim: Variable((dim,), np.arange(length))}
+    return Dataset(index | variables, origin=origin)
