@@ -145,6 +145,12 @@ class Bundle:
     def xarray(self, dataset: Any) -> None:
         self._theirs = dataset
 
+    @property
+    def origin(self) -> str:
+        """What is being worked on, as messages name it."""
+        known = self._ours.variables or not self.sources
+        return self._ours.origin if known else ", ".join(getattr(s, "origin", key) for key, s in self.sources.items())
+
     def source_datasets(self) -> dict[str, Dataset]:
         return {key: s if isinstance(s, Dataset) else Dataset.of(s, key) for key, s in self.sources.items()}
 

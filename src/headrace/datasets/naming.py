@@ -17,7 +17,7 @@ TIME_FIELDS = {
     "minute": "%M", "MM": "%M", "second": "%S", "SS": "%S", "date": "%Y%m%d", "start_date": "%Y%m%d",
     "time": "%H%M%S", "start_time": "%H%M%S", "date_time": "%Y%m%d.%H%M%S",
 }  # fmt: skip
-_FIELD = re.compile(r"\{(\w+)\}")
+FIELD = re.compile(r"\{(\w+)\}")
 
 
 def filled(template: str, fields: Mapping[str, Any], time: datetime | None = None, default: str | None = None) -> str:
@@ -33,8 +33,8 @@ def filled(template: str, fields: Mapping[str, Any], time: datetime | None = Non
             raise error(Code.OUTPUT, message, help=did_you_mean(match[1], [*fields, *TIME_FIELDS]))
         return str(default if text is None else text)
 
-    kept = re.sub(r"\[([^][]*)\]", lambda m: m[1] if all(map(value, _FIELD.findall(m[1]))) else "", template)
-    return _FIELD.sub(field, kept)
+    kept = re.sub(r"\[([^][]*)\]", lambda m: m[1] if all(map(value, FIELD.findall(m[1]))) else "", template)
+    return FIELD.sub(field, kept)
 
 
 def inside(name: str) -> PurePosixPath:

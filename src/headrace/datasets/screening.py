@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from headrace.datasets.model import TIME, Bundle, Dataset, Variable, add_note, shown_value
-from headrace.datasets.specs import Action, Check
+from headrace.datasets.specs import COORDINATES, MEASURED, Action, Check
 from headrace.plan.diagnostics import Code, did_you_mean, error, plural
 from headrace.plan.spans import Place
 from headrace.quality import checks
@@ -14,8 +14,6 @@ from headrace.quality.checks import Array
 
 if TYPE_CHECKING:
     from headrace.frames.services import Services
-
-COORDINATES, MEASURED = "*coordinates", "*measured"  # stand for all variables of a kind
 
 
 def chosen(dataset: Dataset, names: Sequence[str], exclude: Sequence[str], title: str) -> list[str]:
@@ -82,7 +80,7 @@ def _limit(variable: Variable, name: str, check: Check) -> Any:
     try:
         if variable.kind == "M" and check.kind == "compare":
             return np.datetime64(limit, "s") if isinstance(limit, int) else np.datetime64(limit)
-        return float(limit.removesuffix("f")) if isinstance(limit, str) else limit  # `90.f`, as CDL writes it
+        return float(limit) if isinstance(limit, str) else limit
     except ValueError:
         raise error(Code.TYPE, f"the `{check.attribute}` of `{name}` is `{limit}`, which is no limit for it") from None
 

@@ -18,7 +18,7 @@ class Shelf:
         self._changes: dict[PurePosixPath, Path | None] = {}
 
     @classmethod
-    def of(cls, run: "Services") -> "Shelf":
+    def of(cls, run: "Services", remote: str | None = None) -> "Shelf":
         return run.context.shared(cls, lambda: cls(run))
 
     def room(self) -> Path:
@@ -26,6 +26,10 @@ class Shelf:
         folder = self.run.scratch()
         folder.mkdir()
         return folder
+
+    def shown(self, name: PurePosixPath) -> str:
+        """Where a stored file is, or will be."""
+        return str(self.root / name)
 
     def get(self, name: PurePosixPath) -> Path | None:
         """A path at which a stored file can be read, if there is one."""

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 from headrace.plan.plugins import Plugin
 from headrace.plan.spans import Place
 
+COORDINATES, MEASURED = "*coordinates", "*measured"  # stand for all variables of a kind
+
 
 class Reader(NamedTuple):
     """How to read the files whose path starts with a match of `pattern`."""
@@ -14,13 +16,13 @@ class Reader(NamedTuple):
     format: str = "csv"  # or netcdf, parquet, zarr, annotated-csv, archive
     options: Mapping[str, Any] = {}
     members: Sequence["Reader"] = ()  # for an archive
-    plugin: Plugin | None = None  # (path or bytes) gives a dataset, datasets by name, or None
+    plugin: Plugin | None = None  # (path or bytes, origin) gives a dataset, datasets by name, or None
 
 
 class Converter(NamedTuple):
     kind: str  # units, time, epoch, grid, mean, linear or nearest
     options: Mapping[str, Any] = {}
-    plugin: Plugin | None = None  # (name, variable, retrieved, context) gives a variable or None
+    plugin: Plugin | None = None  # (what was found, the dataset so far) changes the variable in that
 
 
 class Rule(NamedTuple):
@@ -82,7 +84,7 @@ class Output(NamedTuple):
     extension: str = "nc"
     options: Mapping[str, Any] = {}
     split: str | None = None  # a file for each such length of time
-    plugin: Plugin | None = None  # (dataset, path)
+    plugin: Plugin | None = None  # (dataset, path); with no arguments it gives the extension, if that is empty
 
 
 class Layout(NamedTuple):
@@ -91,4 +93,5 @@ class Layout(NamedTuple):
     folder: str = "{datastream}"
     file: str = "{datastream}.{date}.{time}.{extension}"
     outputs: Sequence[Output] = (Output(),)
+    remote: str | None = None  # an `s3://` location to use in place of the output folder
     fields: Mapping[str, str] = {}  # for the templates, beside the dataset's own attributes

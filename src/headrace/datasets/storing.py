@@ -3,6 +3,7 @@
 import contextlib
 import glob
 import json
+import re
 import shutil
 import warnings
 from collections.abc import Iterator, Mapping
@@ -43,8 +44,8 @@ def store(shelf: Shelf, dataset: Dataset, layout: Layout, replace: bool = False)
     """Stage a dataset in each of the layout's outputs. One with fewer times than its stored file needs `replace`."""
     stored = []
     for output in layout.outputs:
-        for part in _parts(dataset, output.split):
-            name = name_for(layout, part.attrs, start_of(part), extension=output.extension)
+        for part in parts_of(dataset, output.split):
+            name = name_for(layout, part.attrs, start_of(part), extension=_extension(shelf, output))
             shelf.reserve(name)
             room = shelf.room()
             if output.format == "zarr" and not output.plugin and (old := shelf.get(name)):
@@ -59,6 +60,10 @@ def store(shelf: Shelf, dataset: Dataset, layout: Layout, replace: bool = False)
                 shelf.put(file, target, _format_of(file, output), part.length)
                 stored.append(target)
     return stored
+
+
+def _extension(shelf: Shelf, output: Output) -> str:
+    return str(output.plugin(shelf.run)) if output.plugin and not output.extension else output.extension
 
 
 def _format_of(file: Path, output: Output) -> str:
@@ -121,7 +126,7 @@ def _add_to_zarr(dataset: Dataset, old: Path, path: Path, output: Output) -> Non
     write_zarr(whole, path, output.options)
 
 
-def _parts(dataset: Dataset, split: str | None) -> Iterator[Dataset]:
+def parts_of(dataset: Dataset, split: str | None) -> Iterator[Dataset]:
     """The dataset, or a part for each stretch of time, counted from its start. Each time is in just one."""
     if split is None:
         yield dataset
@@ -169,8 +174,8 @@ def fetch(
     shelf: Shelf, layout: Layout, reader: Reader, fields: Mapping[str, str], start: datetime, end: datetime
 ) -> tuple[Dataset, list[Path]]:
     """A datastream's stored rows from `start` to `end`, both included, and the files that they came from."""
-    known = {key: glob.escape(value) for key, value in fields.items()} | {"extension": layout.outputs[0].extension}
-    names = shelf.list(filled(f"{layout.folder or '.'}/{layout.file}", known, default="*").replace("**", "*").replace("**", "*"))
+    known = {key: glob.escape(value) for key, value in fields.items()} | {"extension": _extension(shelf, layout.outputs[0])}
+    names = shelf.list(re.sub(r"\*+", "*", filled(f"{layout.folder or '.'}/{layout.file}", known, default="*")))
     stamps = {name: stamp_of(name.name.replace(fields["datastream"], "")) for name in names}
     wanted = [name for name, stamp in stamps.items() if stamp is None or start <= stamp <= end]
     earlier = sorted((name for name, stamp in stamps.items() if stamp and stamp < start), key=lambda n: stamps[n] or start)

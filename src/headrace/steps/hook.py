@@ -46,8 +46,7 @@ class Hook(DatasetStep):
             else:
                 from headrace.usercode.hooks import call_hook
 
-                origin = bundle.dataset.origin
-                bundle.xarray = call_hook(self.function, bundle.xarray, origin)
+                bundle.xarray = call_hook(self.function, bundle.xarray, bundle.origin)
         except HeadraceError as failure:
             if not self.keep_results:
                 raise

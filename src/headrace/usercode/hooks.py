@@ -1,5 +1,7 @@
 """Calling users' Python on whole datasets, and saying where it failed."""
 
+import importlib
+import os
 import runpy
 import sys
 import traceback
@@ -54,3 +56,59 @@ def call_hook(function: Callable[..., Any] | tuple[Path, str], dataset: Any, ori
             function = defined[name]
         result = function(dataset)  # type: ignore[operator]
     return dataset if result is None else require_dataset(result, name)
+
+
+class _Modules:
+    """The users' modules that `importing` has loaded, each with its file and what that held."""
+
+    folders: tuple[Path, ...] = ()
+    files: dict[str, tuple[str, tuple[int, int] | None]] = {}
+    checksums: dict[str, str] = {}
+    count = 0  # of all modules, when they were last looked through
+
+
+def _state(file: str) -> tuple[int, int] | None:
+    try:
+        return (status := os.stat(file)).st_mtime_ns, status.st_size
+    except OSError:
+        return None
+
+
+@contextmanager
+def importing(folders: tuple[Path, ...]) -> Iterator[None]:
+    """Let a project's modules be imported. Those of another project, or edited since, are loaded afresh."""
+    if folders != _Modules.folders or any(state and _state(file) != state for file, state in _Modules.files.values()):
+        for name in _Modules.files:
+            sys.modules.pop(name, None)
+        _Modules.folders, _Modules.files, _Modules.checksums, _Modules.count = folders, {}, {}, 0
+        importlib.invalidate_caches()
+    before, writes = sys.path[:], sys.dont_write_bytecode
+    sys.path[:0] = map(str, folders)
+    sys.dont_write_bytecode = True  # bytecode is trusted by the second, so a quick edit could go unseen
+    try:
+        yield
+    finally:
+        sys.path[:], sys.dont_write_bytecode = before, writes
+        if len(sys.modules) != _Modules.count:
+            _Modules.count, homes = len(sys.modules), tuple(os.path.join(folder, "") for folder in folders)
+            for name, module in list(sys.modules.items()):
+                file = _home_of(module)
+                if isinstance(file, str) and file.startswith(homes) and is_users(file) and name != "__main__":
+                    _Modules.files.setdefault(name, (file, _state(file) if file.endswith(".py") else None))
+
+
+def _home_of(module: Any) -> str | None:
+    """A module's file, or the folder of a package that has none."""
+    try:
+        own = object.__getattribute__(module, "__dict__")  # which wakes no lazy module
+        return own.get("__file__") or next(iter(own.get("__path__") or ()), None)  # type: ignore[no-any-return]
+    except Exception:
+        return None
+
+
+def code_in_use(checksum: Callable[[Path], str]) -> dict[str, str]:
+    """The checksums of the users' modules that the latest project has loaded."""
+    for file, state in _Modules.files.values():
+        if state and file not in _Modules.checksums:
+            _Modules.checksums[file] = checksum(Path(file))
+    return _Modules.checksums

@@ -1,0 +1,72 @@
+"""What each file was last run with, so that a second call can skip it. `docs/tsdat.md` describes the stored form."""
+
+import contextlib
+import hashlib
+import json
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from headrace.dialects import Program
+from headrace.engine.record import checksum
+from headrace.engine.transaction import STATE_FOLDER
+from headrace.plan import syntax as s
+from headrace.plan.plugins import Plugin
+from headrace.plan.spans import Place
+from headrace.usercode.hooks import code_in_use
+from headrace.version import VERSION
+
+LEDGER_VERSION = 1
+_NO_BEARING = ("replace", "history", "code_version")  # on whether a stored result is still right
+
+
+def fingerprint(program: Program) -> str:
+    """A hash of all that a config says, whatever its comments and spacing."""
+    steps = [(node.kind, _said({item.name: item.value for item in node.arguments})) for node in program.plan.steps]
+    return hashlib.sha256(repr((VERSION, steps)).encode(errors="replace")).hexdigest()
+
+
+def _said(value: Any) -> Any:
+    if isinstance(value, s.Literal):
+        return _said(value.value)
+    if isinstance(value, Plugin):
+        return value.label, [_said(getattr(part, "config", part)) for part in value.arguments.values()]
+    if isinstance(value, dict):
+        return [(key, _said(part)) for key, part in value.items() if key not in _NO_BEARING]
+    return None if isinstance(value, Place) else list(map(_said, value)) if isinstance(value, list | tuple) else value
+
+
+class Entry:
+    """The last good run of some files through one config."""
+
+    def __init__(self, folder: Path, target: str, files: Sequence[Path], fingerprint: str) -> None:
+        self._folder, self._files, self._fingerprint = folder, files, fingerprint
+        key = json.dumps([os.path.abspath(target), *map(str, files)])
+        self._path = folder / STATE_FOLDER / "ledger" / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
+
+    @cached_property
+    def _inputs(self) -> dict[str, str]:
+        return {str(file): checksum(file) for file in self._files}
+
+    def outputs_if_unchanged(self) -> list[Path] | None:
+        """The run's outputs, if they are still there and its inputs, config and code are as they were."""
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+            kept = json.loads(self._path.read_bytes())
+            outputs = [self._folder / name for name in kept["outputs"]]
+            same = (kept["version"], kept["config"], kept["inputs"]) == (LEDGER_VERSION, self._fingerprint, self._inputs)
+            if same and all(checksum(Path(file)) == sum for file, sum in kept["code"].items()):
+                return outputs if all(path.exists() for path in outputs) else None
+        return None
+
+    def forget(self) -> None:
+        """Before a run. The checksums are taken now, so that a file that grows meanwhile is run again next time."""
+        self._path.unlink(missing_ok=True)
+        self._inputs  # noqa: B018
+
+    def keep(self, outputs: Sequence[Path]) -> None:
+        names = [os.path.relpath(path, self._folder) for path in outputs]
+        kept = {"config": self._fingerprint, "inputs": self._inputs, "code": code_in_use(checksum), "outputs": names}
+        self._path.parent.mkdir(exist_ok=True)
+        self._path.write_text(json.dumps({"version": LEDGER_VERSION, **kept}), encoding="utf-8")

@@ -1,0 +1,271 @@
+"""Many runs of one call, a file each, on every core. Each commits alone, and one that is up to date is skipped."""
+
+import collections
+import contextlib
+import os
+import queue
+import threading
+import uuid
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+from headrace import dialects
+from headrace.api import ledger
+from headrace.api.pipelines import Checked, Pipeline
+from headrace.dialects import Batch, Request
+from headrace.engine.options import RunOptions
+from headrace.files import shown
+from headrace.plan.diagnostics import Code, Diagnostic, HeadraceError, error, listing, warning
+from headrace.plan.environment import Settings
+from headrace.plan.spans import Place
+
+_WORTH_A_WORKER_SECONDS = 0.3  # of work that is left; starting one takes about as long
+_MANY = 32  # with so many runs, workers start at once
+
+
+class Executor(Protocol):
+    def submit(self, function: Callable[..., Any], /, *arguments: Any) -> "Future[Any]": ...
+
+
+class Choices(NamedTuple):
+    """What holds for every run of a call."""
+
+    output: Path | None = None
+    fresh: bool = False  # run even what is up to date
+    limit: int | None = None
+    dry_run: bool = False
+    max_rejected: int | None = None
+
+
+class Task(NamedTuple):
+    call: str  # runs of one call share their checked plans
+    request: Request
+    settings: Settings
+    dialect: str | None
+    choices: Choices
+    folder: str  # the caller's working folder
+
+
+class Outcome(NamedTuple):
+    """What became of one run. `status` is `succeeded`, `dry run`, `unchanged` or `failed`."""
+
+    target: str
+    files: Sequence[Path]
+    status: str
+    outputs: Sequence[Path] = ()
+    rows: int = 0
+    diagnostics: Sequence[Diagnostic] = ()
+
+
+class Outcomes(NamedTuple):
+    runs: list[Outcome]  # in the order of the files
+    diagnostics: list[Diagnostic]  # those of no one run
+
+    @property
+    def failed(self) -> list[Outcome]:
+        return [outcome for outcome in self.runs if outcome.status == "failed"]
+
+    @property
+    def ok(self) -> bool:
+        return not self.failed and all(item.severity != "error" for item in self.diagnostics)
+
+
+def batch_of(pipeline: Pipeline, clump: bool = False, every_match: bool = False) -> Batch | None:
+    """The runs that a pipeline's files stand for; None where its dialect makes one run of them."""
+    split = getattr(dialects.module_for(pipeline.request, pipeline.dialect), "batch", None)
+    return None if split is None else split(pipeline.request, clump, every_match)
+
+
+def run_batch(
+    pipeline: Pipeline,
+    batch: Batch,
+    choices: Choices,
+    executor: Executor | None = None,
+    on_warning: Callable[[Diagnostic], None] | None = None,
+    on_outcome: Callable[[Outcome], None] = lambda _: None,
+) -> Outcomes:
+    """Run each request by `run_task`: in `executor`, or else in this process and a worker for each other core."""
+    announce = on_warning or (lambda diagnostic: warnings.warn(str(diagnostic), stacklevel=2))
+    call, said = uuid.uuid4().hex, list(batch.diagnostics)
+    tasks = [Task(call, request, pipeline.settings, pipeline.dialect, choices, os.getcwd()) for request in batch.runs]
+    outcomes: dict[int, Outcome] = {}
+    with contextlib.ExitStack() as stack:
+        helpers = None if executor else stack.enter_context(contextlib.closing(_Helpers(tasks)))
+        for task in {task.request.target: task for task in tasks}.values():
+            try:
+                said += _prepared(task)[0].plan.warnings
+            except HeadraceError as mistakes:
+                if all(other.request.target == task.request.target for other in tasks):
+                    raise
+                said += mistakes.diagnostics
+        for diagnostic in said:
+            announce(diagnostic)
+        for number, outcome in helpers.outcomes() if helpers else _submitted(tasks, executor):
+            outcomes[number] = outcome
+            on_outcome(outcome)
+    runs = [outcomes[number] for number in range(len(tasks))]
+    for diagnostic in _collisions(runs):
+        said.append(diagnostic)
+        announce(diagnostic)
+    return Outcomes(runs, said)
+
+
+def _collisions(runs: Sequence[Outcome]) -> Iterator[Diagnostic]:
+    writers = collections.defaultdict(list)
+    for outcome in runs:
+        for path in outcome.outputs if outcome.status == "succeeded" else ():
+            writers[path].append(shown(outcome.files[0]))
+    clashes = {tuple(files): path for path, files in writers.items() if len(files) > 1 and not path.is_dir()}
+    for files, path in clashes.items():
+        message = f"{listing(files, 5)} start at the same time, so only one's results are in this file"
+        yield warning(Code.OUTPUT, message, Place(shown(path)), help="`--clump` merges them into one")
+
+
+def _submitted(tasks: Sequence[Task], executor: Executor | None) -> Iterator[tuple[int, Outcome]]:
+    assert executor is not None
+    finished: queue.SimpleQueue[tuple[int, Any]] = queue.SimpleQueue()
+    futures = [executor.submit(run_task, task) for task in tasks]
+    try:
+        for number, future in enumerate(futures):
+            future.add_done_callback(lambda done, number=number: finished.put((number, done)))  # type: ignore[misc]
+        for _ in tasks:
+            number, future = finished.get()
+            yield number, _outcome_of(future, tasks[number])
+    finally:
+        for future in futures:
+            future.cancel()
+
+
+def _outcome_of(future: "Future[Outcome]", task: Task) -> Outcome:
+    try:
+        return future.result()
+    except Exception as failure:
+        return _failed(task, failure)
+
+
+class _Helpers:
+    """Workers that take runs from the same queue as this process, once they have started and are worth having."""
+
+    def __init__(self, tasks: Sequence[Task]) -> None:
+        from headrace.usercode.pool import Pool, cores
+
+        self._tasks, self._waiting = tasks, collections.deque(range(len(tasks)))
+        self._finished: queue.SimpleQueue[tuple[int, Outcome]] = queue.SimpleQueue()
+        self._count = min(cores(), len(tasks)) - 1
+        self._pool = Pool(max(1, self._count))
+        self._timer = threading.Timer(0 if len(tasks) >= _MANY else _WORTH_A_WORKER_SECONDS, self._start)
+        self._timer.daemon = True
+        if len(tasks) >= _MANY:
+            self._timer.start()
+
+    def _start(self) -> None:
+        for _ in range(min(self._count, len(self._waiting))):
+            threading.Thread(target=self._feed, daemon=True).start()
+
+    def _feed(self) -> None:
+        with contextlib.suppress(Exception):  # the queue is empty, or the pool closed
+            self._pool.submit(_warm, self._tasks[self._waiting[0]]).result()
+            while True:
+                number = self._waiting.popleft()
+                task = self._tasks[number]
+                self._finished.put((number, _outcome_of(self._pool.submit(run_task, task), task)))
+
+    def outcomes(self) -> Iterator[tuple[int, Outcome]]:
+        if len(self._tasks) < _MANY:
+            self._timer.start()
+        for _ in self._tasks:
+            try:
+                number = self._waiting.popleft() if self._finished.empty() else None
+            except IndexError:
+                number = None
+            yield self._finished.get() if number is None else (number, run_task(self._tasks[number]))
+
+    def close(self) -> None:
+        self._timer.cancel()
+        self._waiting.clear()
+        self._pool.close()
+
+
+_plans: dict[tuple[str, str], tuple[Checked, str] | HeadraceError] = {}
+_one_at_a_time = threading.RLock()  # users' code, its imports and the working folder are shared by a process
+
+
+def _prepared(task: Task) -> tuple[Checked, str]:
+    """The checked plan with no files, and its fingerprint. A process makes it once a call."""
+    key = task.call, task.request.target
+    if key not in _plans:
+        for stale in [other for other in _plans if other[0] != task.call]:
+            del _plans[stale]
+        try:
+            checked = Pipeline(task.request._replace(files=()), task.settings, task.dialect).checked()
+            _plans[key] = checked, ledger.fingerprint(checked.program)
+        except HeadraceError:
+            _plans[key] = error(Code.PROJECT, f"`{task.request.target}` has mistakes, so this was not run")
+            raise
+    found = _plans[key]
+    if isinstance(found, HeadraceError):
+        raise found
+    return found
+
+
+def _warm(task: Task) -> None:
+    import headrace.datasets.storing  # noqa: F401
+
+    _prepared(task)
+
+
+def run_task(task: Task) -> Outcome:
+    """One run, in whatever process. A failure is an outcome like any other."""
+    with _one_at_a_time, contextlib.chdir(task.folder):
+        try:
+            return _run(task)
+        except Exception as failure:
+            if os.environ.get("HEADRACE_DEBUG") and not isinstance(failure, HeadraceError | OSError):
+                raise
+            return _failed(task, failure)
+
+
+def _failed(task: Task, failure: Exception, earlier: Sequence[Diagnostic] = ()) -> Outcome:
+    if not isinstance(failure, HeadraceError):
+        code = Code.INPUT if isinstance(failure, OSError) else Code.INTERNAL
+        failure = error(code, f"{type(failure).__name__}: {failure}")
+    at = Place(shown(task.request.files[0]))
+    placed = [item._replace(place=item.place or at) for item in (*earlier, *failure.diagnostics)]
+    return Outcome(task.request.target, task.request.files, "failed", diagnostics=placed)
+
+
+def _run(task: Task) -> Outcome:
+    (program, plan, parameters), fingerprint = _prepared(task)
+    from headrace.engine.execution import execute
+    from headrace.steps.read_datasets import with_files
+
+    request, choices = task.request, task.choices
+    folder = (choices.output or program.output).absolute()
+    entry = ledger.Entry(folder, request.target, request.files, fingerprint)
+    whole = choices.limit is None and not choices.dry_run
+    if whole and not choices.fresh and (outputs := entry.outputs_if_unchanged()) is not None:
+        return Outcome(request.target, request.files, "unchanged", outputs)
+    said: list[Diagnostic] = []
+    options = RunOptions(
+        folder,
+        name=program.name,
+        parameters=parameters,
+        limit=choices.limit,
+        dry_run=choices.dry_run,
+        max_rejected=choices.max_rejected,
+        on_warning=said.append,
+    )
+    if not choices.dry_run:
+        entry.forget()
+    try:
+        run = execute(with_files(plan, list(map(str, request.files))), options)
+    except HeadraceError as failure:
+        return _failed(task, failure, said)
+    status = "failed" if any(item.severity == "error" for item in said) else run.status
+    outputs = [output.path for output in run.outputs.values()]
+    if whole and status == "succeeded":
+        entry.keep(outputs)
+    return Outcome(request.target, request.files, status, outputs, sum(item["rows"] for item in run.inputs), said)
