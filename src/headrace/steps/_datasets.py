@@ -14,7 +14,6 @@ from headrace.plan import types as t
 from headrace.plan.declarations import Kind, Step
 from headrace.plan.diagnostics import Code, did_you_mean, error, listing
 
-_TYPES = {"f": t.FLOATING, "i": t.INTEGER, "u": t.INTEGER, "b": t.BOOL, "M": t.Timestamp(unit="ns"), "U": t.TEXT}
 
 
 class DatasetStep(Step):
@@ -22,12 +21,6 @@ class DatasetStep(Step):
 
     kind = Kind.WHOLE_INPUT
     takes_datasets = True
-
-
-def type_of_dtype(dtype: Any) -> t.Type:
-    import numpy as np
-
-    return _TYPES.get(np.dtype(dtype).kind, t.TEXT).or_null()
 
 
 def shaped(spec: Any, value: Any) -> Any:

@@ -2,12 +2,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from headrace.datasets.specs import Declared
+from headrace.formats.arrays import type_of_dtype
 from headrace.frames.services import Services
 from headrace.plan import types as t
 from headrace.plan.check import StepChecker
 from headrace.plan.diagnostics import Code, HeadraceError, error
 from headrace.steps import step
-from headrace.steps._datasets import DatasetStep, shaped, type_of_dtype
+from headrace.steps._datasets import DatasetStep, shaped
 
 if TYPE_CHECKING:
     from headrace.datasets.model import Bundle
