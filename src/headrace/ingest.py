@@ -1,6 +1,6 @@
 """Instrument ingest from Python: tsdat's classes under their own names, and `run` for many files.
 
-    from headrace.ingest import IngestPipeline, PipelineConfig
+from headrace.ingest import IngestPipeline, PipelineConfig
 """
 
 import os
@@ -31,14 +31,17 @@ def run(
     A mistake in the config raises `HeadraceError`. A bad file does not: look at the result's `ok` and `failed`.
     """
     from headrace.api import load
-    from headrace.api.many import Choices, batch_of, run_batch
+    from headrace.api.many import Choices, run_batch
+    from headrace.api.splitting import batch_of
     from headrace.plan.diagnostics import Code, error
 
     files = [files] if isinstance(files, str | os.PathLike) else files
-    pipeline = load(config, files, params={**(params or {}), "replace": replace}, dialect="tsdat")
-    batch = batch_of(pipeline, clump, multidispatch)
+    pipeline = load(config, files, params=params, dialect="tsdat")
+    batch = batch_of(pipeline.request, pipeline.dialect, clump, multidispatch, replace)
     if batch is None:
-        raise error(Code.ARGUMENT, "a value-added pipeline reads no raw files", help="use `headrace.run(config, [start, end])`")
+        raise error(
+            Code.ARGUMENT, "a value-added pipeline reads no raw files", help="use `headrace.run(config, [start, end])`"
+        )
     return run_batch(pipeline, batch, Choices(None if output is None else Path(output), fresh), executor)
 
 

@@ -27,7 +27,9 @@ def within_a_run(folder: Path, work: Callable[[Any], R], changes: bool) -> R:
         s.StepNode("read_datasets", "start", s.items(span, s.Literal([], span)), span),
         s.StepNode("hook", "work", s.items(span, s.Literal(plugin, span, t.Opaque("Plugin", None))), span),
     )
-    plan = check_plan(s.Plan(steps, (s.Edge("start", "work", span),)), environment(Library(), Settings()), Parameters({}))
+    plan = check_plan(
+        s.Plan(steps, (s.Edge("start", "work", span),)), environment(Library(), Settings()), Parameters({})
+    )
     from headrace.engine.execution import execute
 
     execute(plan, RunOptions(current_script().output or folder, name="storage", dry_run=not changes))

@@ -55,7 +55,11 @@ class Entry:
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
             kept = json.loads(self._path.read_bytes())
             outputs = [self._folder / name for name in kept["outputs"]]
-            same = (kept["version"], kept["config"], kept["inputs"]) == (LEDGER_VERSION, self._fingerprint, self._inputs)
+            same = (kept["version"], kept["config"], kept["inputs"]) == (
+                LEDGER_VERSION,
+                self._fingerprint,
+                self._inputs,
+            )
             if same and all(checksum(Path(file)) == sum for file, sum in kept["code"].items()):
                 return outputs if all(path.exists() for path in outputs) else None
         return None

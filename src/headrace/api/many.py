@@ -12,10 +12,10 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from headrace import dialects
 from headrace.api import ledger
 from headrace.api.pipelines import Checked, Pipeline
-from headrace.dialects import Batch, Request
+from headrace.api.splitting import Batch
+from headrace.dialects import Request
 from headrace.engine.options import RunOptions
 from headrace.files import shown
 from headrace.plan.diagnostics import Code, Diagnostic, HeadraceError, error, listing, warning
@@ -71,12 +71,6 @@ class Outcomes(NamedTuple):
     @property
     def ok(self) -> bool:
         return not self.failed and all(item.severity != "error" for item in self.diagnostics)
-
-
-def batch_of(pipeline: Pipeline, clump: bool = False, every_match: bool = False) -> Batch | None:
-    """The runs that a pipeline's files stand for; None where its dialect makes one run of them."""
-    split = getattr(dialects.module_for(pipeline.request, pipeline.dialect), "batch", None)
-    return None if split is None else split(pipeline.request, clump, every_match)
 
 
 def run_batch(

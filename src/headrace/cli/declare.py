@@ -96,14 +96,16 @@ RUNNING = (
     *LOADING,
     *SWEEPING,
     option("--workers", type=count, metavar="N", help="share a sweep's runs among N processes"),
-    option("--fresh", action="store_true", help="reuse none of a sweep's finished runs"),
+    option("--fresh", action="store_true", help="reuse no finished run of a sweep or of a raw file"),
+    option("--clump", action="store_true", help="make one run of all the raw files, not one a file"),
+    option("--multidispatch", action="store_true", help="run every pipeline that a raw file triggers"),
     option("-o", "--output", type=Path, metavar="DIR", help="put the results directly in this folder"),
     option("--limit", type=count, metavar="N", help="read at most N rows of each input"),
     option("--dry-run", action="store_true", help="run, but keep nothing"),
     option("--max-rejected", type=count, metavar="N", help="fail if more than N rows are rejected"),
     option("--allow-deletions", action="store_true", help="let a full load delete most of a waypoint"),
     CLUSTER,
-    option("-r", "--replace", action="store_true", help=argparse.SUPPRESS),
+    option("-r", "--replace", action="store_true", help="let a shorter dataset replace a stored one"),
 )
 TARGET = (
     option("target", metavar="TARGET", help="a pipeline file, or the id of a model"),

@@ -7,8 +7,8 @@ from argparse import Namespace
 
 from headrace.api.many import Choices, Executor, Outcome, run_batch
 from headrace.api.pipelines import Pipeline
+from headrace.api.splitting import Batch
 from headrace.cli.printing import print_diagnostics, print_json
-from headrace.dialects import Batch
 from headrace.files import shown
 from headrace.plan.diagnostics import listing, plural
 
@@ -44,5 +44,8 @@ def run_batch_command(pipeline: Pipeline, batch: Batch, arguments: Namespace, ex
     if counts["unchanged"]:
         print("what is unchanged was not run again; `--fresh` runs it", file=sys.stderr)
     seconds = time.perf_counter() - started
-    print(f"{plural(len(outcomes.runs), 'run')}{f' ({parts})' if parts else ''}, {rows} read, in {seconds:.2f} s", file=sys.stderr)
+    print(
+        f"{plural(len(outcomes.runs), 'run')}{f' ({parts})' if parts else ''}, {rows} read, in {seconds:.2f} s",
+        file=sys.stderr,
+    )
     return int(not outcomes.ok)

@@ -41,8 +41,12 @@ def cast(variable: Variable, declared: Declared, place: Locate) -> Array:
         return np.where(missing(variable.values), fill or "", variable.values.astype(str))
     if dtype.kind == "M":
         if variable.kind in "fiu":
-            units = next((u for u in (variable.attrs.get("units"), declared.attrs.get("units")) if " since " in str(u)), None)
-            return from_counts(with_gaps(variable.values, variable.fill), units or "seconds since 1970-01-01").astype(dtype)
+            units = next(
+                (u for u in (variable.attrs.get("units"), declared.attrs.get("units")) if " since " in str(u)), None
+            )
+            return from_counts(with_gaps(variable.values, variable.fill), units or "seconds since 1970-01-01").astype(
+                dtype
+            )
         return (variable.values if variable.kind == "M" else parse_times(variable, place)).astype(dtype, copy=False)
     if variable.kind in "Mm":
         return variable.values
@@ -125,7 +129,9 @@ def _made(item: Declared, sizes: Mapping[str, int], at: Place) -> Variable:
     if item.is_coordinate and item.name in sizes:
         return Variable(dims, np.arange(sizes[item.name]).astype(dtype))
     if unknown := [dim for dim in dims if dim not in sizes]:
-        raise error(Code.DATA, f"nothing gives the coordinate `{unknown[0]}`", at, help="retrieve it, or give it `data`")
+        raise error(
+            Code.DATA, f"nothing gives the coordinate `{unknown[0]}`", at, help="retrieve it, or give it `data`"
+        )
     blank = {"M": "NaT", "m": "NaT", "U": "", "O": "", "f": np.nan}.get(dtype.kind, 0)
     fill = blank if dtype.kind in "MU" else item.attrs.get("_FillValue", blank)
     return Variable(dims, np.full([sizes[dim] for dim in dims], fill, dtype))

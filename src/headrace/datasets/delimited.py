@@ -91,7 +91,9 @@ def read_delimited(path: Path, origin: str, options: Mapping[str, Any], after: M
             table = pd.read_csv(path, **{"low_memory": False, "index_col": False, **_compatible(options)})
     except UnicodeError:
         hint = "name its `encoding` among the reader's options, such as `cp1252` or `utf-16`"
-        raise error(Code.INPUT, f"this is not {options.get('encoding', 'UTF-8')} text", Place(origin), help=hint) from None
+        raise error(
+            Code.INPUT, f"this is not {options.get('encoding', 'UTF-8')} text", Place(origin), help=hint
+        ) from None
     except (ValueError, TypeError, LookupError, EOFError, pd.errors.ParserWarning) as refusal:
         raise error(Code.INPUT, "this cannot be read as CSV", Place(origin), causes=[str(refusal).strip()]) from None
     return Dataset.of(require("xarray", "ingest").Dataset.from_dataframe(table, **after), origin)
@@ -102,7 +104,11 @@ def _compatible(options: Mapping[str, Any]) -> dict[str, Any]:
     if options.pop("delim_whitespace", False):  # pandas 3 dropped it
         options["sep"] = r"\s+"
     separator = options.get("sep", options.get("delimiter", ","))
-    if options.get("engine") in ("python", "pyarrow") or separator is None or (len(separator) > 1 and separator != r"\s+"):
+    if (
+        options.get("engine") in ("python", "pyarrow")
+        or separator is None
+        or (len(separator) > 1 and separator != r"\s+")
+    ):
         options["low_memory"] = True  # the only value that the other engines take
     if options.get("skipfooter"):
         options["low_memory"] = True
@@ -114,7 +120,10 @@ def _quickly(path: Path, options: Mapping[str, Any]) -> pl.DataFrame | None:
     given = dict(options)
     separator = given.pop("sep", None) or given.pop("delimiter", ",")
     skipped, header = given.pop("skiprows", 0), given.pop("header", 0)
-    plain = str(given.pop("index_col", None)) in ("None", "False") and str(given.pop("encoding", "utf-8")).lower() in ("utf-8", "utf8")
+    plain = str(given.pop("index_col", None)) in ("None", "False") and str(given.pop("encoding", "utf-8")).lower() in (
+        "utf-8",
+        "utf8",
+    )
     if given or not plain or len(separator.encode()) != 1 or type(skipped) is not int or type(header) is not int:
         return None
     with contextlib.suppress(ValueError, pl.exceptions.PolarsError), path.open("rb") as file:
@@ -130,7 +139,10 @@ def _quickly(path: Path, options: Mapping[str, Any]) -> pl.DataFrame | None:
             return None
         if any(column.dtype not in (pl.String, pl.Int64, pl.Float64) for column in frame):
             return None
-        blank = all(column.has_nulls() for column in frame) and frame.select(pl.all_horizontal(pl.all().is_null()).any()).item()
+        blank = (
+            all(column.has_nulls() for column in frame)
+            and frame.select(pl.all_horizontal(pl.all().is_null()).any()).item()
+        )
         return None if blank or any(c.has_nulls() and c.str.contains(r"^\s*$").any() for c in text) else frame
     return None
 

@@ -28,7 +28,7 @@ class Variable:
         if not isinstance(self.data, np.ndarray):
             text = self.data
             self.data = np.where(text.is_null().to_numpy(), np.nan, text.to_numpy())
-        return self.data  # type: ignore[no-any-return]
+        return self.data
 
     @property
     def kind(self) -> str:
@@ -75,7 +75,9 @@ class Dataset:
         return sizes.get(TIME, next(iter(sizes.values()), 1))
 
     def with_variables(self, variables: dict[str, Variable]) -> "Dataset":
-        return Dataset(variables, dict(self.attrs), self.labels & variables.keys(), self.encoding, self.origin, self.rows)
+        return Dataset(
+            variables, dict(self.attrs), self.labels & variables.keys(), self.encoding, self.origin, self.rows
+        )
 
     def take(self, dim: str, indexes: Array) -> "Dataset":
         taken = self.with_variables(

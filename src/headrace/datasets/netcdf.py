@@ -123,7 +123,7 @@ def _deflate_into(path: Path, arrays: Mapping[str, Array], level: int) -> None:
         if len(part) < rows:
             part = np.concatenate([part, np.zeros((rows - len(part), *part.shape[1:]), part.dtype)])
         shuffled = np.ascontiguousarray(np.ascontiguousarray(part).view(np.uint8).reshape(-1, part.itemsize).T)
-        return bytes(compress(shuffled.reshape(-1), level))
+        return bytes(compress(shuffled.reshape(-1).data, level))
 
     threads = int(os.environ.get("POLARS_MAX_THREADS") or os.cpu_count() or 1)
     with h5py.File(path, "r+") as file, ThreadPoolExecutor(threads) as pool:

@@ -29,7 +29,9 @@ def reader_for(key: str, readers: Sequence[Reader]) -> Reader | None:
     return next((reader for reader in readers if re.match(reader.pattern, key)), None)
 
 
-def read(run: "Services", reader: Reader, key: str, path: Path, origin: str, member: bool = False) -> dict[str, Dataset]:
+def read(
+    run: "Services", reader: Reader, key: str, path: Path, origin: str, member: bool = False
+) -> dict[str, Dataset]:
     """The datasets in a file, by name. `key` is its own name, and `origin` is what messages call it."""
     if reader.format == "archive" and not reader.plugin:
         return _read_archive(run, reader, path, origin)
@@ -113,7 +115,7 @@ def is_archive(path: Path) -> bool:
 
 def unpacked(run: "Services", path: Path, origin: str) -> dict[str, Path]:
     """Copies of the files in a zip or tar archive, by their names in it. Those names never choose a folder."""
-    files, total = {}, 0
+    files, total = dict[str, Path](), 0
     try:
         for name, size, content in _members(path):
             total += size
@@ -129,7 +131,9 @@ def unpacked(run: "Services", path: Path, origin: str) -> dict[str, Path]:
     except Exception as refusal:  # each decompressor has its own
         if getattr(refusal, "errno", None):
             raise
-        raise error(Code.INPUT, "this is not a whole zip or tar archive", Place(origin), causes=[str(refusal)]) from None
+        raise error(
+            Code.INPUT, "this is not a whole zip or tar archive", Place(origin), causes=[str(refusal)]
+        ) from None
     return files
 
 

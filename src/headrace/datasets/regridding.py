@@ -123,7 +123,9 @@ def _grid(converter: Converter, found: Found, result: Dataset) -> None:
     result.variables[name] = Variable((name,), labels.astype("datetime64[ns]"))
     if edges := _edges(converter, found, name, labels, timed=True):
         for suffix in ("bound", "bounds"):
-            result.variables[f"{name}_{suffix}"] = Variable((name, "bound"), np.stack(edges, 1).astype("datetime64[ns]"))
+            result.variables[f"{name}_{suffix}"] = Variable(
+                (name, "bound"), np.stack(edges, 1).astype("datetime64[ns]")
+            )
 
 
 class _Move:
@@ -148,7 +150,11 @@ class _Move:
         if converter.options.get("skip_bad") and self.bad.any():
             self.values = np.where(self.bad, np.nan, self.values)
         attrs = variable.attrs | dict(found.declared.attrs)
-        names = [found.declared.name, found.raw_name, *(str(attrs.get(key, "")) for key in ("standard_name", "long_name"))]
+        names = [
+            found.declared.name,
+            found.raw_name,
+            *(str(attrs.get(key, "")) for key in ("standard_name", "long_name")),
+        ]
         units = str(variable.attrs.get("units", attrs.get("units")))
         self.period = next(filter(None, (resampling.period_of(text, units) for text in names)), None)
 
@@ -169,7 +175,9 @@ class _Move:
         made = {name: (values, self.variable.attrs), f"qc_{name}": (flags.astype(np.int32), attrs)}
         for metric, (array, units) in metrics.items():
             made[f"{name}_{metric}"] = array, {"long_name": f"Metric {metric} for field {name}", "units": units}
-        return {key: Variable(self.variable.dims, np.moveaxis(a, 0, self.axis), dict(b)) for key, (a, b) in made.items()}
+        return {
+            key: Variable(self.variable.dims, np.moveaxis(a, 0, self.axis), dict(b)) for key, (a, b) in made.items()
+        }
 
     def _nearest(self) -> tuple[Array, Array, dict[str, Any]]:
         indexes = resampling.nearest(self.positions, self.targets, self.reach)

@@ -73,7 +73,9 @@ def retrieved(
     return merged(filled[::-1] if first_wins else filled, first_wins, merge.get("join", "outer"))
 
 
-def report_absent(run: "Services", declared: Sequence[Declared], found: set[str], sources: Mapping[str, Dataset]) -> None:
+def report_absent(
+    run: "Services", declared: Sequence[Declared], found: set[str], sources: Mapping[str, Dataset]
+) -> None:
     """A name that no input has is most likely misspelt. It is an error if the result cannot do without it."""
     wanted = [d for d in declared if d.data is None and any(re.match(r.pattern, k) for r in d.rules for k in sources)]
     absent = [item for item in wanted if item.name not in found]

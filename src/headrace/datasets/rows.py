@@ -29,7 +29,9 @@ def column_of(values: Array, fill: Any = None) -> pl.Series:
         cells = [cell.decode(errors="replace") if isinstance(cell, bytes) else cell for cell in values.tolist()]
         return pl.Series([None if cell is None or cell != cell else str(cell) for cell in cells], dtype=pl.String)
     if kind in "Mm":
-        return pl.Series(values.astype("datetime64[ns]") if kind == "M" else values / np.timedelta64(1, "s"), nan_to_null=True)
+        return pl.Series(
+            values.astype("datetime64[ns]") if kind == "M" else values / np.timedelta64(1, "s"), nan_to_null=True
+        )
     if values.dtype == np.float32:  # by its shortest text, so that 0.1 stays 0.1
         column = pl.Series(values).cast(pl.String).cast(pl.Float64)
     else:
@@ -39,7 +41,7 @@ def column_of(values: Array, fill: Any = None) -> pl.Series:
 
 
 def frame_of(variables: Mapping[str, Variable], sizes: Mapping[str, int]) -> pl.DataFrame:
-    """The variables as columns over these dimensions, the last varying fastest. A variable repeats along those it lacks."""
+    """Columns over these dimensions, the last varying fastest. A variable repeats along those that it lacks."""
     columns = {}
     for name, variable in variables.items():
         if set(variable.dims) == set(sizes):
@@ -65,12 +67,16 @@ def dataset_from(frame: pl.DataFrame, index: Sequence[str], described: Mapping[s
         shape = [len(axis) for axis in axes.values()]
         if math.prod(shape) > MOST_CELLS:
             raise error(Code.LIMIT, f"the grid of {listing(index)} would have more than {MOST_CELLS:,} cells")
-        places = np.ravel_multi_index([axis.search_sorted(frame[name]).to_numpy() for name, axis in axes.items()], shape)
+        places = np.ravel_multi_index(
+            [axis.search_sorted(frame[name]).to_numpy() for name, axis in axes.items()], shape
+        )
         cells = np.full(math.prod(shape), -1)
         cells[places] = np.arange(frame.height)
         for row in np.flatnonzero(cells[places] != np.arange(frame.height))[:1]:
             keys = ", ".join(f"{name} {frame[name][int(row)]}" for name in index)
-            raise error(Code.DATA, f"more than one row has {keys}", help="add to the `index`, or `group` the rows first")
+            raise error(
+                Code.DATA, f"more than one row has {keys}", help="add to the `index`, or `group` the rows first"
+            )
         variables = {name: _variable(axis, (name,), described) for name, axis in axes.items()}
     for column in frame:
         if column.name not in variables:

@@ -163,6 +163,10 @@ def _failure(
             causes.append(f"{row} holds {value}")
     count = f"{int(failed.sum()):,} of {plural(failed.size, 'value')}"
     mistake = error(
-        Code.DATA, f"`{name}` failed the check `{title}` in {count}", Place(dataset.origin), causes=causes, help=action.note
+        Code.DATA,
+        f"`{name}` failed the check `{title}` in {count}",
+        Place(dataset.origin),
+        causes=causes,
+        help=action.note,
     )
     return checks.QualityFailure(mistake.diagnostics)

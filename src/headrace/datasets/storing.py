@@ -102,7 +102,9 @@ def write_zarr(dataset: Dataset, path: Path, options: Mapping[str, Any], append:
             variable.encoding = {}
         elif TIME in variable.dims:
             across = max(1, variable.size // max(1, variable.sizes[TIME]))
-            variable.encoding["chunks"] = tuple(max(1, 2**17 // across) if d == TIME else n for d, n in variable.sizes.items())
+            variable.encoding["chunks"] = tuple(
+                max(1, 2**17 // across) if d == TIME else n for d, n in variable.sizes.items()
+            )
     given = {key: value for key, value in options.get("write", {}).items() if key not in ("mode", "append_dim")}
     with warnings.catch_warnings(action="ignore"):
         plain.to_zarr(path, **given, **({"mode": "a", "append_dim": TIME} if append else {"mode": "w"}))
@@ -111,7 +113,9 @@ def write_zarr(dataset: Dataset, path: Path, options: Mapping[str, Any], append:
 def _add_to_zarr(dataset: Dataset, old: Path, path: Path, output: Output) -> None:
     """One store holds every run. New times join it, and take the place of the same times."""
     with require("xarray", "ingest").open_dataset(old, engine="zarr", consolidated=False) as opened:
-        alike = {str(n): v.dims for n, v in opened.variables.items()} == {n: v.dims for n, v in dataset.variables.items()}
+        alike = {str(n): v.dims for n, v in opened.variables.items()} == {
+            n: v.dims for n, v in dataset.variables.items()
+        }
         fixed = [name for name, variable in dataset.variables.items() if variable.dims == (name,) and name != TIME]
         alike = alike and all(np.array_equal(opened[name].values, dataset.variables[name].values) for name in fixed)
         later = alike and times_of(dataset).min() > opened[TIME].values.max()
@@ -174,16 +178,24 @@ def fetch(
     shelf: Shelf, layout: Layout, reader: Reader, fields: Mapping[str, str], start: datetime, end: datetime
 ) -> tuple[Dataset, list[Path]]:
     """A datastream's stored rows from `start` to `end`, both included, and the files that they came from."""
-    known = {key: glob.escape(value) for key, value in fields.items()} | {"extension": _extension(shelf, layout.outputs[0])}
+    known = {key: glob.escape(value) for key, value in fields.items()} | {
+        "extension": _extension(shelf, layout.outputs[0])
+    }
     names = shelf.list(re.sub(r"\*+", "*", filled(f"{layout.folder or '.'}/{layout.file}", known, default="*")))
     stamps = {name: stamp_of(name.name.replace(fields["datastream"], "")) for name in names}
     wanted = [name for name, stamp in stamps.items() if stamp is None or start <= stamp <= end]
-    earlier = sorted((name for name, stamp in stamps.items() if stamp and stamp < start), key=lambda n: stamps[n] or start)
+    earlier = sorted(
+        (name for name, stamp in stamps.items() if stamp and stamp < start), key=lambda n: stamps[n] or start
+    )
     parts, files = [], []
     for name in [*wanted, *reversed(earlier)]:  # a file that starts before the window may reach into it
         path = shelf.get(name)
         assert path is not None
-        dataset = reader.plugin(shelf.run, str(path), str(name)) if reader.plugin else read_as(reader.format, path, str(name), reader.options)
+        dataset = (
+            reader.plugin(shelf.run, str(path), str(name))
+            if reader.plugin
+            else read_as(reader.format, path, str(name), reader.options)
+        )
         times = times_of(dataset)
         within = np.flatnonzero((times >= np.datetime64(start)) & (times <= np.datetime64(end)))
         if len(within):

@@ -54,7 +54,9 @@ def _quickly(variable: Variable, format: str | None) -> pl.Series | None:
     return times if all(time and 1678 <= time.year < 2262 for time in ends) else None
 
 
-def _thoroughly(values: Array, place: Callable[[int], Place], format: str | None, options: Mapping[str, Any]) -> pl.Series:
+def _thoroughly(
+    values: Array, place: Callable[[int], Place], format: str | None, options: Mapping[str, Any]
+) -> pl.Series:
     pd = require("pandas", "ingest")
     if values.dtype.kind == "O":
         values = np.array([value.strip() if isinstance(value, str) else value for value in values], object)
@@ -82,12 +84,15 @@ def _only_format(values: Array, place: Callable[[int], Place]) -> str | None:
     if re.match(r"\d{4}-\d\d-\d\d", first):
         return "ISO8601"
     with warnings.catch_warnings(action="ignore"):
-        guesses = {pd.tseries.api.guess_datetime_format(str(first), dayfirst=day) for day in (False, not first[:4].isdigit())}
+        guesses = {
+            pd.tseries.api.guess_datetime_format(str(first), dayfirst=day) for day in (False, not first[:4].isdigit())
+        }
     fitting = [f for f in guesses if f and pd.to_datetime(values[known], format=f, errors="coerce").notna().all()]
     if len(fitting) > 1:
         hint = f"give the time's format: `{fitting[0]}` or `{fitting[1]}`"
         raise error(Code.DATA, f"`{first}` could have its day or its month first", place(int(known[0])), help=hint)
-    return fitting[0] if fitting else guesses.pop()
+    chosen: str | None = fitting[0] if fitting else guesses.pop()
+    return chosen
 
 
 def counted_from(units: Any) -> tuple[str, np.datetime64] | None:

@@ -11,7 +11,7 @@ import polars as pl
 from headrace.extras import require
 from headrace.files import shown
 from headrace.formats import Format, declare
-from headrace.formats.tables import BatchTable, Writer
+from headrace.formats.tables import ORDINAL, ORDINAL_TYPE, BatchTable, Writer
 from headrace.formats.writers import leaves_of
 from headrace.frames.builder import Builder
 from headrace.frames.descriptions import description
@@ -51,14 +51,16 @@ class NetcdfTable(BatchTable):
         with self._opened() as dataset:
             shapes = {str(name): variable.dims for name, variable in dataset.variables.items()}
             for name in set(variables or ()) - shapes.keys():
-                raise error(Code.INPUT, f"there is no variable `{name}`", Place(self.name), help=did_you_mean(name, shapes))
+                raise error(
+                    Code.INPUT, f"there is no variable `{name}`", Place(self.name), help=did_you_mean(name, shapes)
+                )
             wanted = {name: shapes[name] for name in variables or shapes}
             self._sizes = {dim: dataset.sizes[dim] for dim in table_dims(wanted)}
             fitting = [name for name, dims in wanted.items() if set(dims) <= self._sizes.keys()]
             names = dict.fromkeys([*filter(shapes.__contains__, self._sizes), *fitting])
             self.type = t.Struct({name: _type_of(dataset.variables[name]) for name in names})
         if left := [name for name in wanted if name not in names and shapes[name] != (name,)]:
-            message = f"{listing(left)} cannot share a table over {listing(self._sizes)}, and {'is' if len(left) == 1 else 'are'} left out"
+            message = f"a table over {listing(self._sizes)} has no place for {listing(left)}"
             self.warnings = [warning(Code.INPUT, message, Place(self.name), help="choose with the option `variables`")]
         self.estimated_rows = math.prod(self._sizes.values())
 
@@ -67,7 +69,9 @@ class NetcdfTable(BatchTable):
         xr, _ = require("xarray", "ingest"), require(self.library, "ingest")
         options = {"consolidated": False} if self.engine == "zarr" else {}
         try:
-            with xr.open_dataset(self.files[0], engine=self.engine, decode_timedelta=False, cache=False, **options) as dataset:
+            with xr.open_dataset(
+                self.files[0], engine=self.engine, decode_timedelta=False, cache=False, **options
+            ) as dataset:
                 yield dataset
         except (OSError, ValueError, RuntimeError, KeyError) as refusal:
             cause = getattr(refusal, "strerror", None) or str(refusal).partition("\n")[0]
@@ -81,13 +85,18 @@ class NetcdfTable(BatchTable):
         outer, length = next(iter(self._sizes.items()), (None, 1))
         step = max(1, _BATCH_ROWS * length // max(1, self.estimated_rows or 0))
         schema = {str(n): dtype_of(type) for n, type in enumerate(self.type.fields.values())}
+        done = 0
         with self._opened() as dataset:
             for start in range(0, length, step):
                 part = dataset if outer is None else dataset.isel({outer: slice(start, start + step)})
                 variables = {str(n): Variable.of(part.variables[name]) for n, name in enumerate(self.type.fields)}
                 for variable in variables.values():
                     variable.encoding = {}  # its fill value is NaN by now
-                yield frame_of(variables, {dim: part.sizes[dim] for dim in self._sizes}).cast(schema)  # type: ignore[arg-type]
+                frame = frame_of(variables, {dim: part.sizes[dim] for dim in self._sizes}).cast(schema)  # type: ignore[arg-type]
+                yield frame.insert_column(
+                    0, pl.int_range(done, done + frame.height, dtype=ORDINAL_TYPE, eager=True).alias(ORDINAL)
+                )
+                done += frame.height
 
 
 def _type_of(variable: Any) -> t.Type:
@@ -111,7 +120,9 @@ def require_flat(fields: Mapping[str, t.Type]) -> None:
 
 def index_of(fields: Mapping[str, t.Type], given: Sequence[str] | None) -> list[str]:
     for name in set(given or ()) - fields.keys():
-        raise error(Code.UNKNOWN_ATTRIBUTE, f"there is no attribute `{name}` for the index", help=did_you_mean(name, fields))
+        raise error(
+            Code.UNKNOWN_ATTRIBUTE, f"there is no attribute `{name}` for the index", help=did_you_mean(name, fields)
+        )
     return list(given) if given is not None else ["time"] * ("time" in fields)
 
 
@@ -152,7 +163,9 @@ class NetcdfWriter(Writer):
 
     def cells(self, run: Services, b: Builder, rows: Rows) -> list[pl.Expr]:
         leaves = {name: column for name, column, _ in flattened(rows.row, rows.type)}
-        self._described = {n: description(run.context, column) | self.variables.get(n, {}) for n, column in leaves.items()}
+        self._described = {
+            n: description(run.context, column) | self.variables.get(n, {}) for n, column in leaves.items()
+        }
         return [column.alias(str(n)) for n, column in enumerate(leaves.values())]
 
     def write_file(self, batches: Iterable[pl.DataFrame], path: Path) -> None:

@@ -27,7 +27,9 @@ def nanoseconds(duration: str) -> int:
     for names, seconds in _SECONDS.items():
         if match and match[2] not in ("M", "MS") and match[2].lower() in names.split("|"):
             return round(float(match[1] or 1) * round(seconds * 1e9))
-    raise error(Code.ARGUMENT, f"`{duration}` is not a length of time", help="write it as in `30s`, `10min`, `1h` or `1d`")
+    raise error(
+        Code.ARGUMENT, f"`{duration}` is not a length of time", help="write it as in `30s`, `10min`, `1h` or `1d`"
+    )
 
 
 def period_of(description: str, units: str = "degrees") -> float | None:

@@ -109,7 +109,9 @@ def _parsed(unit: str) -> Any:
             return registry.parse_units(powers.replace("%", "percent"))
         except Exception:  # Pint's parser raises many kinds
             pass
-    raise error(Code.ARGUMENT, f"`{unit}` is not a known unit", help="write units as in `m/s`, `m s-1`, `degC` or `hPa`")
+    raise error(
+        Code.ARGUMENT, f"`{unit}` is not a known unit", help="write units as in `m/s`, `m s-1`, `degC` or `hPa`"
+    )
 
 
 @cache

@@ -15,7 +15,6 @@ from headrace.plan.declarations import Kind, Step
 from headrace.plan.diagnostics import Code, did_you_mean, error, listing
 
 
-
 class DatasetStep(Step):
     """A step that takes a whole dataset. It does its work when it is lowered."""
 
@@ -29,7 +28,10 @@ def shaped(spec: Any, value: Any) -> Any:
     if isinstance(spec, types.UnionType):
         return shaped(options[0], value)
     if typing.get_origin(spec) is Sequence:
-        return [shaped(options[0], item) for item in (value if isinstance(value, list | tuple) and not hasattr(value, "_fields") else [value])]
+        return [
+            shaped(options[0], item)
+            for item in (value if isinstance(value, list | tuple) and not hasattr(value, "_fields") else [value])
+        ]
     if not hasattr(spec, "_fields") or isinstance(value, spec):
         return {k: v for k, v in value.items() if v is not None} if isinstance(value, Mapping) else value
     fields = [name for name in spec._fields if name not in ("plugin", "place")]

@@ -34,8 +34,8 @@ class FetchDatasets(DatasetStep):
         streams: dict[str, Any],
         start: str,
         end: str,
-        layout: object = Layout(),  # noqa: B008
-        reader: object = Reader(format="netcdf"),  # noqa: B008
+        layout: object = Layout(),
+        reader: object = Reader(format="netcdf"),
     ) -> None:
         self.streams, self.layout, self.reader = streams, shaped(Layout, layout), shaped(Reader, reader)
         try:
@@ -58,7 +58,9 @@ class FetchDatasets(DatasetStep):
         for key, stream in self.streams.items():
             fields = {"datastream": key, **text_attributes(stream)}
             before, after = (timedelta(seconds=stream.get(side) or 0) for side in ("before", "after"))
-            dataset, files = fetch(Shelf.of(run), self.layout, self.reader, fields, self.start - before, self.end + after)
+            dataset, files = fetch(
+                Shelf.of(run), self.layout, self.reader, fields, self.start - before, self.end + after
+            )
             bundle.sources[key] = dataset
             empty += [] if files else [fields["datastream"]]
             for number, path in enumerate(files):

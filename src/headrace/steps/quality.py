@@ -89,7 +89,9 @@ class Quality(Step):
                 require_number(name, type, or_time=self.check != "outlier")
             if isinstance(type.base, t.Struct | t.ListOf | t.MapOf):
                 raise error(Code.TYPE, f"`{name}` is {type}, and a check is of single values")
-            if missing is not None and (type.base not in (*t.NUMBERS, t.TEXT) or isinstance(missing, str) != (type.base == t.TEXT)):
+            if missing is not None and (
+                type.base not in (*t.NUMBERS, t.TEXT) or isinstance(missing, str) != (type.base == t.TEXT)
+            ):
                 raise error(Code.TYPE, f"`{name}` is {type}, so `{missing}` cannot be its missing value")
             low, high = self.bounds[name] = _bound(min, type), _bound(max, type)
             if low is not None and high is not None and low > high:
@@ -125,7 +127,9 @@ class Quality(Step):
             return {None: b.finish(rows.frame, v.Record(fields), self.output)}
         reason = b.column(pl.coalesce(reasons), full=True)
         frame, b = b.applied(rows.frame).cache(), Builder.over(rows, self.row, run.context)
-        refused = run.counted(frame.filter(reason.is_not_null()), run.skipped(f"failed `{self.meaning}`", rejected=True))
+        refused = run.counted(
+            frame.filter(reason.is_not_null()), run.skipped(f"failed `{self.meaning}`", rejected=True)
+        )
         rejected = b.finish(refused, v.Record({"row": rows.row, "reason": reason}), self.side_outputs["rejected"])
         return {None: b.finish(frame.filter(reason.is_null()), v.Record(fields), self.output), "rejected": rejected}
 

@@ -77,7 +77,9 @@ class ReadDatasets(DatasetStep):
                 datasets = read(run, reader, key, file, origin) if reader else {}
                 if not datasets:
                     whole = False
-                    run.context.warn(warning(Code.INPUT, "no reader takes this file, so it was left out", Place(origin)))
+                    run.context.warn(
+                        warning(Code.INPUT, "no reader takes this file, so it was left out", Place(origin))
+                    )
                 for found, dataset in datasets.items():
                     tally.add(dataset.length)
                     found = self._copied(run, file, dataset, bundle) if self.copies else found
@@ -123,6 +125,8 @@ def with_files(plan: Any, files: Sequence[str]) -> Any:
     for name, node in nodes.items():
         if isinstance(node.step, ReadDatasets):
             first, *others = node.written.arguments
-            written = node.written._replace(arguments=(first._replace(value=s.Literal(list(files), first.span)), *others))
+            written = node.written._replace(
+                arguments=(first._replace(value=s.Literal(list(files), first.span)), *others)
+            )
             nodes[name] = node._replace(step=node.step.on_files(files), written=written)
     return plan._replace(nodes=nodes)

@@ -60,29 +60,41 @@ class Resample(Step):
         from headrace.quality import resampling
 
         if method not in _METHODS or align not in resampling.ALIGNMENTS:
-            raise error(Code.ARGUMENT, f"`method` is one of {listing(_METHODS)}, and `align` `left`, `center` or `right`")
+            raise error(
+                Code.ARGUMENT, f"`method` is one of {listing(_METHODS)}, and `align` `left`, `center` or `right`"
+            )
         (self.time, time_type), *more = named_columns(c, time).items()
         require_number(self.time, time_type, or_time=True)
         self.keys, self.timed = named_columns(c, by) if by else {}, is_time(time_type)
-        others = {name: type for name, type in c.inputs[0].fields.items() if name != self.time and name not in self.keys}
+        others = {
+            name: type for name, type in c.inputs[0].fields.items() if name != self.time and name not in self.keys
+        }
         self.columns = named_columns(c, columns) if columns else others
         if more or self.columns.keys() - others.keys() or self.time in self.keys:
-            raise error(Code.ARGUMENT, "there is one `time`, and no attribute can be in two of `time`, `by` and `columns`")
+            raise error(
+                Code.ARGUMENT, "there is one `time`, and no attribute can be in two of `time`, `by` and `columns`"
+            )
         self.every, self.within = self._length(every), None if within is None else self._length(within)
         self.method, self.before = method, resampling.ALIGNMENTS[align] if method == "mean" else 0
         self.flags = [name for name, type in self.columns.items() if name.startswith("qc_") and type.base == t.INTEGER]
         for name, type in (self.columns | self.keys).items():
-            if isinstance(type.base, t.Struct) or (method != "nearest" and name in self.columns and type.base not in t.NUMBERS):
+            if isinstance(type.base, t.Struct) or (
+                method != "nearest" and name in self.columns and type.base not in t.NUMBERS
+            ):
                 hint = "convert it with `float(...)`, make it a key with `by`, or name the others in `columns`"
                 raise error(Code.TYPE, f"`{name}` is {type}, which `{method}` cannot resample", help=hint)
-        self.directions = list(named_columns(c, directions) if directions else filter(resampling.period_of, self.columns))
+        self.directions = list(
+            named_columns(c, directions) if directions else filter(resampling.period_of, self.columns)
+        )
         self.guessed, self.row, self._span = not directions, c.row, c.span
         if not self.timed:
             time_type = t.INTEGER if time_type.base == t.INTEGER and isinstance(self.every, int) else t.FLOATING
         elif time_type.base == t.DATE and self.every % resampling.nanoseconds("1d"):
             time_type = t.Timestamp()
         made = {n: type if method == "nearest" or n in self.flags else t.FLOATING for n, type in self.columns.items()}
-        self.output = t.Struct(self.keys | {self.time: time_type.base} | {n: type.or_null() for n, type in made.items()})
+        self.output = t.Struct(
+            self.keys | {self.time: time_type.base} | {n: type.or_null() for n, type in made.items()}
+        )
 
     def _length(self, given: Any) -> Any:
         from headrace.quality.resampling import nanoseconds
@@ -105,8 +117,12 @@ class Resample(Step):
         schema = {names[name]: v.dtype_of(type) for name, type in self.output.fields.items()}
         for name, column in given.items():
             description(context, pl.col(names[name])).update(description(context, column))
-        units = {name: description(context, given[name]).get("units", "deg") for name in self.directions if name in given}
-        periods = {name: period_of("direction", unit) or (None if self.guessed else 360) for name, unit in units.items()}
+        units = {
+            name: description(context, given[name]).get("units", "deg") for name in self.directions if name in given
+        }
+        periods = {
+            name: period_of("direction", unit) or (None if self.guessed else 360) for name, unit in units.items()
+        }
 
         def whole(frame: pl.DataFrame) -> pl.DataFrame:
             times = frame[names[self.time]]
@@ -118,7 +134,11 @@ class Resample(Step):
             return pl.concat(parts) if parts else pl.DataFrame(schema=schema)
 
         frame = rows.frame.select([column.alias(names[name]) for name, column in given.items()]).map_batches(
-            context.watched(whole), schema=schema, predicate_pushdown=False, projection_pushdown=False, slice_pushdown=False
+            context.watched(whole),
+            schema=schema,
+            predicate_pushdown=False,
+            projection_pushdown=False,
+            slice_pushdown=False,
         )
         b = Builder(context)
         if run.identified:
@@ -147,7 +167,11 @@ class Resample(Step):
         labels = labels if isinstance(self.every, int) else labels.round(12)
         bins = resampling.Bins(slice(None), steps - first, None, len(labels))
         made = {name: frame[names[name]].new_from_index(0, len(labels)) for name in self.keys}
-        made[self.time] = pl.Series(labels).cast(pl.Datetime("ns", getattr(times.dtype, "time_zone", None))) if self.timed else pl.Series(labels)
+        made[self.time] = (
+            pl.Series(labels).cast(pl.Datetime("ns", getattr(times.dtype, "time_zone", None)))
+            if self.timed
+            else pl.Series(labels)
+        )
         for name in self.columns:
             column = frame[names[name]]
             if self.method == "mean" and name in self.flags:
@@ -155,10 +179,14 @@ class Resample(Step):
                 np.bitwise_or.at(flags, bins.bins, column.fill_null(0).to_numpy())
                 made[name] = pl.Series(flags)
             elif self.method == "mean":
-                made[name] = pl.Series(bins.mean(column.cast(pl.Float64).to_numpy(), periods.get(name)), nan_to_null=True)
+                made[name] = pl.Series(
+                    bins.mean(column.cast(pl.Float64).to_numpy(), periods.get(name)), nan_to_null=True
+                )
             else:
                 known = column.is_not_nan().fill_null(False) if column.dtype.is_float() else column.is_not_null()
-                made[name] = self._sampled(positions[known.to_numpy()], column.filter(known), labels, name, periods.get(name))
+                made[name] = self._sampled(
+                    positions[known.to_numpy()], column.filter(known), labels, name, periods.get(name)
+                )
         return pl.DataFrame({names[name]: column for name, column in made.items()})
 
     def _sampled(self, positions: Any, column: pl.Series, labels: Any, name: str, period: float | None) -> pl.Series:

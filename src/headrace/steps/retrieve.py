@@ -64,7 +64,9 @@ class Retrieve(DatasetStep):
         if "history" in attrs:
             attrs["history"] = str(attrs["history"]).replace("{now}", f"{datetime.now():%Y-%m-%d %H:%M:%S}")
         if self.inputs_attribute:
-            attrs[self.inputs_attribute] = list(sources) if len(sources) > 1 or self.by_position else next(iter(sources))
+            attrs[self.inputs_attribute] = (
+                list(sources) if len(sources) > 1 or self.by_position else next(iter(sources))
+            )
         if bundle.span:
             from headrace.datasets.regridding import selected
 

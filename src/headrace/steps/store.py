@@ -24,7 +24,7 @@ class Store(DatasetStep):
     def __init__(
         self,
         c: StepChecker,
-        layout: object = Layout(),  # noqa: B008
+        layout: object = Layout(),
         types: dict[str, str] | None = None,
         replace: bool = False,
     ) -> None:

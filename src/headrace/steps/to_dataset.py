@@ -36,7 +36,10 @@ class ToDataset(Step):
     def __init__(self, c: StepChecker, index: Lazy | None = None, attributes: dict[str, Any] | None = None) -> None:
         fields = c.inputs[0].fields
         require_flat(fields)
-        self.index, self.attributes = index_of(fields, index and list(named_columns(c, index))), attributes or {}
+        self.index, self.attributes = (
+            index_of(fields, list(named_columns(c, index)) if index else None),
+            attributes or {},
+        )
         self.output = t.DatasetOf(fields)
 
     def lower(self, run: Services, rows: Rows) -> "Bundle":

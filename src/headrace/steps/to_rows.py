@@ -40,7 +40,9 @@ class ToRows(DatasetStep):
         assert self.output is not None
         dataset, fields = bundle.dataset, self.output.fields
         if absent := [name for name in fields if name not in dataset.variables]:
-            raise error(Code.DATA, f"the dataset has no {listing(absent)}", self._span, help="name the `variables` to give")
+            raise error(
+                Code.DATA, f"the dataset has no {listing(absent)}", self._span, help="name the `variables` to give"
+            )
         if not self.chosen and (extra := [name for name in dataset.variables if name not in fields]):
             hint = "name them in `variables`, and what a hook adds in its `adds`"
             run.context.warn(warning(Code.DATA, f"these rows leave out {listing(extra)}", self._span, help=hint))

@@ -38,7 +38,9 @@ class Units(Step):
         self.conversion = conversion(from_, to or from_)
         for name, type in self.columns.items():
             require_number(name, type)
-        changed = {name: t.FLOATING.or_null(old.is_nullable or missing is not None) for name, old in self.columns.items()}
+        changed = {
+            name: t.FLOATING.or_null(old.is_nullable or missing is not None) for name, old in self.columns.items()
+        }
         self.output = t.Struct(c.inputs[0].fields | changed)
 
     def lower(self, run: Services, rows: Rows) -> Rows:
@@ -47,7 +49,9 @@ class Units(Step):
         for name in self.columns:
             before = v.pack(fields[name])
             value = (before if self.missing is None else pl.when(before != self.missing).then(before)).cast(pl.Float64)
-            converted = self.conversion(value) if self.conversion.linear else b.apply(self._by_arrays, [value], pl.Float64)
+            converted = (
+                self.conversion(value) if self.conversion.linear else b.apply(self._by_arrays, [value], pl.Float64)
+            )
             column = fields[name] = b.copy(converted)
             description(run.context, column).update(description(run.context, before), units=self.conversion.target)
         return b.finish(rows.frame, v.Record(fields), self.output)

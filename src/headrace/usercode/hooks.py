@@ -54,7 +54,7 @@ def call_hook(function: Callable[..., Any] | tuple[Path, str], dataset: Any, ori
                 message = f"there is no function `{name}` here"
                 raise error(Code.USER_CODE, message, Place(shown(function[0])), help=did_you_mean(name, defined))
             function = defined[name]
-        result = function(dataset)  # type: ignore[operator]
+        result = function(dataset)
     return dataset if result is None else require_dataset(result, name)
 
 
@@ -101,7 +101,7 @@ def _home_of(module: Any) -> str | None:
     """A module's file, or the folder of a package that has none."""
     try:
         own = object.__getattribute__(module, "__dict__")  # which wakes no lazy module
-        return own.get("__file__") or next(iter(own.get("__path__") or ()), None)  # type: ignore[no-any-return]
+        return own.get("__file__") or next(iter(own.get("__path__") or ()), None)
     except Exception:
         return None
 

@@ -20,13 +20,21 @@ def run(arguments: Namespace) -> int | None:
 
 
 def _run(arguments: Namespace, is_text: bool = False) -> int | None:
+    from headrace.api.splitting import batch_of
     from headrace.cli.running import pipeline_of, run_pipeline
 
     if is_sweep(arguments):
         from headrace.cli.sweeping import run_sweep
 
         return run_sweep(pipeline_of(arguments, is_text), arguments)
-    run_pipeline(pipeline_of(arguments, is_text), arguments)
+    pipeline = pipeline_of(arguments, is_text)
+    if batch := batch_of(
+        pipeline.request, pipeline.dialect, arguments.clump, arguments.multidispatch, arguments.replace
+    ):
+        from headrace.cli.many import run_batch_command
+
+        return run_batch_command(pipeline, batch, arguments)
+    run_pipeline(pipeline, arguments)
     return None
 
 

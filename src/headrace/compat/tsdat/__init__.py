@@ -11,7 +11,8 @@ _HOMES = {
     "_pipelines": "Pipeline IngestPipeline TransformationPipeline PipelineConfig",
     "_configs": "Config DatasetConfig DatasetDefinition PipelineDefinition VariableDefinition QualityManagerDefinition "
     "DimensionDefinition Variable Coordinate RetrieverConfig StorageConfig QualityConfig ATTS VARS Keys",
-    "_storage": "Storage DatastreamStorage FileSystem FileSystemS3 ZarrLocalStorage FilesystemStorage AwsStorage S3Path",
+    "_storage": "Storage DatastreamStorage FileSystem FileSystemS3 ZarrLocalStorage FilesystemStorage AwsStorage "
+    "S3Path",
     "_bases": "ParameterizedClass DataReader ArchiveReader DataConverter DataWriter FileWriter DataHandler FileHandler "
     "QualityChecker QualityHandler AbstractFileHandler Converter RetrievedDataset register_filehandler Retriever "
     "DefaultRetriever StorageRetriever",

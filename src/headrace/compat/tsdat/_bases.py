@@ -20,7 +20,7 @@ class ParameterizedClass:
         """Takes pydantic's class keywords, such as `extra`."""
 
     def __init__(self, **options: Any) -> None:
-        model = _model(type(self))
+        model = _model(type(self))  # type: ignore[arg-type]
         declared = {key: value for key, value in options.items() if model and key in model.model_fields}
         vars(self).update({key: section_of(value) for key, value in options.items()})
         if model is not None:

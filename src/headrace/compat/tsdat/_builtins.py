@@ -119,7 +119,9 @@ def _converted(converter: Converter, declared: Declared, source: Dataset, target
 class _Converter(_Builtin, bases.DataConverter):
     input_units = format = timezone = to_datetime_kwargs = coord = interval = None
 
-    def convert(self, data: Any, variable_name: str, dataset_config: Any = None, retrieved_dataset: Any = None, **_: Any) -> Any:
+    def convert(
+        self, data: Any, variable_name: str, dataset_config: Any = None, retrieved_dataset: Any = None, **_: Any
+    ) -> Any:
         section = self.section("input_units", "format", "timezone", "to_datetime_kwargs", "coord", "interval")
         del section["parameters"]
         converter = classes.converter(_NO_PROJECT, section, {})
@@ -130,7 +132,9 @@ class _Converter(_Builtin, bases.DataConverter):
         targets = {dim: Variable.of(retrieved_dataset.coords[dim]) for dim in moves}
         variables = _converted(converter, declared, source, targets).variables
         coords = {dim: variables[dim].to_xarray() for dim in data.dims if dim in variables}
-        return require("xarray", "ingest").DataArray(variables[variable_name].to_xarray(), coords=coords, name=variable_name)
+        return require("xarray", "ingest").DataArray(
+            variables[variable_name].to_xarray(), coords=coords, name=variable_name
+        )
 
 
 @_declares(*classes.EARLY_CONVERTERS)
@@ -139,7 +143,9 @@ class _EarlyConverter(_Builtin, bases.Converter):
         converter = classes.early_converter(_NO_PROJECT, Section(units=in_units, converter=self.section()), out_units)
         values = np.asarray(data)
         source = Dataset({"values": Variable(tuple(map(str, range(values.ndim))), values)})
-        return _converted(converter, Declared("values", attrs={"units": out_units}), source, {}).variables["values"].values
+        return (
+            _converted(converter, Declared("values", attrs={"units": out_units}), source, {}).variables["values"].values
+        )
 
 
 @_declares(*classes.CHECKERS)
@@ -147,7 +153,9 @@ class _Checker(_Builtin, bases.QualityChecker):
     def run(self, *given: Any, **named: Any) -> Any:
         early = hasattr(self, "ds")
         dataset, name = (self.ds, *given, *named.values()) if early else (*given, *named.values())
-        return screening.failures(Dataset.of(dataset), name, classes.checker(_NO_PROJECT, self.section("allow_equal"), early))
+        return screening.failures(
+            Dataset.of(dataset), name, classes.checker(_NO_PROJECT, self.section("allow_equal"), early)
+        )
 
 
 @_declares(*classes.HANDLERS)
@@ -167,7 +175,9 @@ class QualityManagement:
 
     @staticmethod
     def run(*_: Any) -> Any:
-        raise error(Code.USER_CODE, "the quality checks run only as part of a pipeline", help="call the pipeline's `run`")
+        raise error(
+            Code.USER_CODE, "the quality checks run only as part of a pipeline", help="call the pipeline's `run`"
+        )
 
     manage = run
 

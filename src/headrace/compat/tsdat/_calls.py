@@ -27,7 +27,13 @@ from headrace.usercode.aliases import aliases
 from headrace.usercode.hooks import importing, reported, require_dataset
 
 _PLOT_HOOKS = ("hook_plot_dataset", "hook_generate_and_persist_plots")
-_NOT_CALLED = ("run", "standardize_dataset", "prepare_retrieved_dataset", "read_and_persist_raw_files", "reduce_raw_dataset")
+_NOT_CALLED = (
+    "run",
+    "standardize_dataset",
+    "prepare_retrieved_dataset",
+    "read_and_persist_raw_files",
+    "reduce_raw_dataset",
+)
 
 
 class _Host:
@@ -53,7 +59,9 @@ class _Host:
         for name in _NOT_CALLED[self.project.live is not None :]:
             if getattr(type(pipeline), name, None) is not getattr(IngestPipeline, name, None):
                 hint = "run it from a script of your own" if name == "run" else "move its work into a hook"
-                raise error(Code.USER_CODE, f"`{type(pipeline).__name__}` has a `{name}`, which would not be called", help=hint)
+                raise error(
+                    Code.USER_CODE, f"`{type(pipeline).__name__}` has a `{name}`, which would not be called", help=hint
+                )
         pipeline.storage.run = self.run
         self.exits.callback(setattr, pipeline.storage, "run", None)
         return pipeline
@@ -97,7 +105,9 @@ def read_registered(run: Any, given: Any, origin: str, *, project: Project) -> D
         return None if found is None else _loaded(found, "FileHandler.read", origin)
 
 
-def write(run: Any, dataset: Dataset | None = None, path: Path | None = None, *, project: Project, section: Section) -> Any:
+def write(
+    run: Any, dataset: Dataset | None = None, path: Path | None = None, *, project: Project, section: Section
+) -> Any:
     host = _Host.of(run, project)
     handler = host.object(section)
     if dataset is None:
@@ -108,24 +118,40 @@ def write(run: Any, dataset: Dataset | None = None, path: Path | None = None, *,
         return handler.writer.write(decoded(dataset), path)
 
 
-def convert(run: Any, found: Found, result: Dataset, *, project: Project, section: Section, units: str | None = None) -> None:
+def convert(
+    run: Any, found: Found, result: Dataset, *, project: Project, section: Section, units: str | None = None
+) -> None:
     host, name = _Host.of(run, project), found.declared.name
     converter, variable = host.object(section), result.variables[name]
     if project.early:
         with host.calling(f"{section['classname']}.run", found.source.origin):
-            variable.data = np.asarray(converter.run(np.array(variable.values), units, found.declared.attrs.get("units")))
+            variable.data = np.asarray(
+                converter.run(np.array(variable.values), units, found.declared.attrs.get("units"))
+            )
         return
     xr, config = require("xarray", "ingest"), host.pipeline.dataset_config
     axes = {dim: v.to_xarray() for dim, v in result.variables.items() if v.dims == (dim,)}
 
     def array(key: str, given: Variable) -> Any:
-        own = dict(zip(given.dims, found.axes, strict=False)) if key == name and key not in axes else axes
-        fitting = {d: own[d] for d, n in zip(given.dims, given.data.shape, strict=True) if own.get(d) is not None and len(own[d]) == n}
+        own: dict[str, Any] = (
+            dict(zip(given.dims, found.axes, strict=False)) if key == name and key not in axes else axes
+        )
+        fitting = {
+            d: own[d]
+            for d, n in zip(given.dims, given.data.shape, strict=True)
+            if own.get(d) is not None and len(own[d]) == n
+        }
         return xr.DataArray(given.to_xarray(), coords=fitting, name=key)
 
     arrays = {key: array(key, given) for key, given in result.variables.items()}
-    retrieved = RetrievedDataset(*({k: a for k, a in arrays.items() if (k in axes) == wanted} for wanted in (True, False)))
-    more = {"input_key": found.key, "input_dataset": found.source.to_xarray(), "time_span": found.span} if found.span else {}
+    retrieved = RetrievedDataset(
+        *({k: a for k, a in arrays.items() if (k in axes) == wanted} for wanted in (True, False))
+    )
+    more = (
+        {"input_key": found.key, "input_dataset": found.source.to_xarray(), "time_span": found.span}
+        if found.span
+        else {}
+    )
     with host.calling(f"{section['classname']}.convert", found.source.origin):
         converted = converter.convert(arrays[name], name, config, retrieved, **more)
         changed = retrieved.coords | retrieved.data_vars | ({} if converted is None else {name: converted})
@@ -160,7 +186,9 @@ def handle(run: Any, bundle: Bundle, name: str, failed: Any, *, project: Project
             bundle.xarray = require_dataset(handler.ds, what)
         else:
             handler = host.object(section)
-            bundle.xarray = require_dataset(handler.run(_with_accessors(handler, bundle.xarray), name, np.array(failed)), what)
+            bundle.xarray = require_dataset(
+                handler.run(_with_accessors(handler, bundle.xarray), name, np.array(failed)), what
+            )
 
 
 def hook(run: Any, bundle: Bundle, *, project: Project, name: str) -> None:
@@ -181,7 +209,9 @@ def hook(run: Any, bundle: Bundle, *, project: Project, name: str) -> None:
             changed = method(bundle.source_xarrays())
             if not isinstance(changed, Mapping):
                 raise error(Code.USER_CODE, f"`{what}` gave {type(changed).__name__}, not datasets by name")
-            bundle.sources = {k: Dataset.of(require_dataset(v, what), origins.get(k, k)) for k, v in changed.items()}
+            bundle.sources = {
+                k: Dataset.of(require_dataset(v, what), origins.get(k) or str(k)) for k, v in changed.items()
+            }
         else:
             raw = [bundle.source_xarrays()] if project.early and name == "hook_customize_dataset" else []
             bundle.xarray, bundle.sources = require_dataset(method(bundle.xarray, *raw), what), {}
@@ -204,13 +234,15 @@ def _does_nothing(code: Any, gives_nothing: bool) -> bool:
     """Whether a hook is only `return dataset` or `pass`, as the templates leave it. Then it needs no xarray Dataset."""
     if code is None:
         return False
-    steps = [(i.opname, i.argval) for i in dis.get_instructions(code) if i.opname not in ("RESUME", "NOP", "RETURN_VALUE")]
+    steps = [
+        (i.opname, i.argval) for i in dis.get_instructions(code) if i.opname not in ("RESUME", "NOP", "RETURN_VALUE")
+    ]
     wanted = None if gives_nothing else code.co_varnames[1:2] and code.co_varnames[1]
     return len(steps) == 1 and steps[0][1] == wanted and ("CONST" if gives_nothing else "LOAD_FAST") in steps[0][0]
 
 
 def _with_accessors(user: Any, dataset: Any) -> Any:
-    """Importing tsdat gives datasets ACT's `qcfilter` and `clean`. ACT is slow to import, so only where they are used."""
+    """Importing tsdat gives datasets ACT's `qcfilter` and `clean`. ACT loads slowly, so do that only if needed."""
     if _uses_act(type(user).__module__):
         for module in ("act.qc.qcfilter", "act.qc.clean"):
             importlib.import_module(module)
@@ -220,4 +252,6 @@ def _with_accessors(user: Any, dataset: Any) -> Any:
 @cache
 def _uses_act(module: str) -> bool:
     file = getattr(sys.modules.get(module), "__file__", None)
-    return bool(file and not module.startswith("headrace.") and re.search(rb"\.(qcfilter|clean)\.", Path(file).read_bytes()))
+    return bool(
+        file and not module.startswith("headrace.") and re.search(rb"\.(qcfilter|clean)\.", Path(file).read_bytes())
+    )

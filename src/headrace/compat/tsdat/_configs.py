@@ -23,7 +23,9 @@ ATTS = SimpleNamespace(
     CORRECTIONS_APPLIED="corrections_applied",
 )  # fmt: skip
 VARS = SimpleNamespace(ALL="ALL", COORDS="COORDS", DATA_VARS="DATA_VARS")
-Keys = SimpleNamespace(PIPELINE="pipeline", DATASET_DEFINITION="dataset_definition", QUALITY_MANAGEMENT="quality_management")
+Keys = SimpleNamespace(
+    PIPELINE="pipeline", DATASET_DEFINITION="dataset_definition", QUALITY_MANAGEMENT="quality_management"
+)
 PipelineDefinition = QualityManagerDefinition = DimensionDefinition = Section
 
 
@@ -62,7 +64,11 @@ class DatasetConfig:
         self.coords, self.data_vars = (
             {
                 item.name: Variable(
-                    name=item.name, dims=list(item.dims), dtype=item.dtype, attrs=_Attributes(item.attrs), data=item.data
+                    name=item.name,
+                    dims=list(item.dims),
+                    dtype=item.dtype,
+                    attrs=_Attributes(item.attrs),
+                    data=item.data,
                 )
                 for item in declared
                 if item.is_coordinate == wanted
@@ -142,7 +148,9 @@ class DatasetDefinition:
         self.attrs = {**take(given, "attributes", dict, {}), "datastream_name": datastream}
         self.dims = {name: Section(part or {}, name=name) for name, part in take(given, "dimensions", dict, {}).items()}
         declared = [early.variable(project, name, given, Mistakes()) for name in take(given, "variables", dict)]
-        every = [VariableDefinition(d, take(given["variables"][d.name], "input", dict, {}), self.dims) for d in declared]
+        every = [
+            VariableDefinition(d, take(given["variables"][d.name], "input", dict, {}), self.dims) for d in declared
+        ]
         self.coords = {item.name: item for item in every if item.is_coordinate()}
         self.vars = {item.name: item for item in every if not item.is_coordinate()}
 
@@ -170,7 +178,9 @@ class Config:
         self.pipeline_definition = Section(early.name_parts(self.dictionary))
         self.dataset_definition = DatasetDefinition(self.dictionary, self.pipeline_definition["output_datastream_name"])
         listed = take(self.dictionary, "quality_management", dict, {})
-        self.quality_managers = {name: Section({"name": name, "exclude": [], **take(listed, name, dict)}) for name in listed}
+        self.quality_managers = {
+            name: Section({"name": name, "exclude": [], **take(listed, name, dict)}) for name in listed
+        }
 
     @classmethod
     def load(cls, filepaths: str | os.PathLike[str] | Iterable[str]) -> Self:

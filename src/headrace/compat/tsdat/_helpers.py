@@ -73,7 +73,9 @@ def assert_close(a: Any, b: Any, check_attrs: bool = True, check_fill_value: boo
 
     def in_seconds(dataset: Any) -> Any:
         times = {n: v for n, v in dataset.variables.items() if v.dtype.kind == "M"}
-        return dataset.assign({n: (v.dims, (v.values - np.datetime64(0, "s")) / np.timedelta64(1, "s")) for n, v in times.items()})
+        return dataset.assign(
+            {n: (v.dims, (v.values - np.datetime64(0, "s")) / np.timedelta64(1, "s")) for n, v in times.items()}
+        )
 
     def described(item: Any) -> dict[str, Any]:
         found = {key: np.ravel(value).tolist() for key, value in item.attrs.items() if key not in _UNSTABLE}
@@ -186,7 +188,17 @@ class DSUtil:
 
     @staticmethod
     def is_image(filename: str) -> bool:
-        return Path(filename).suffix.lower() in (".png", ".jpg", ".jpeg", ".gif", ".svg", ".tif", ".tiff", ".bmp", ".webp")
+        return Path(filename).suffix.lower() in (
+            ".png",
+            ".jpg",
+            ".jpeg",
+            ".gif",
+            ".svg",
+            ".tif",
+            ".tiff",
+            ".bmp",
+            ".webp",
+        )
 
     @staticmethod
     def plot_qc(ds: Any, variable_name: str, filename: str | None = None) -> None:

@@ -30,7 +30,9 @@ class IngestPipeline(ParameterizedClass):
             given = section_of({name: parts.pop(name) for name in PARTS})
             super().__init__(**parts)
             self._project = Project(Path(), Section(given, parameters=parts.get("parameters")), Path.cwd())
-            self.storage: Any = given["storage"] if isinstance(given["storage"], FileSystem) else FileSystem.of(given["storage"])
+            self.storage: Any = (
+                given["storage"] if isinstance(given["storage"], FileSystem) else FileSystem.of(given["storage"])
+            )
             self.retriever, self.quality = given["retriever"], given["quality"]
             return
         self.config = pipeline_config if isinstance(pipeline_config, Config) else Config.load(pipeline_config)
@@ -46,7 +48,9 @@ class IngestPipeline(ParameterizedClass):
     def tmp_dir(self) -> Path | None:
         return self._tmp_dir
 
-    def run(self, inputs: PathLike | Iterable[PathLike] = (), *, filepath: Any = (), replace: bool = False, **_: Any) -> Any:
+    def run(
+        self, inputs: PathLike | Iterable[PathLike] = (), *, filepath: Any = (), replace: bool = False, **_: Any
+    ) -> Any:
         """Make one dataset of the inputs, store it, and give it. `replace` lets it replace a longer stored file."""
         from headrace.api import load
 
@@ -55,7 +59,9 @@ class IngestPipeline(ParameterizedClass):
         files = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
         pipeline = load(project.path, files, params={"project": project, "replace": replace}, dialect="tsdat")
         late: list[Diagnostic] = []
-        pipeline.run(on_warning=lambda said: late.append(said) if said.severity == "error" else print(said, file=sys.stderr))
+        pipeline.run(
+            on_warning=lambda said: late.append(said) if said.severity == "error" else print(said, file=sys.stderr)
+        )
         if late:
             raise HeadraceError(late)
         return self._ds
@@ -101,7 +107,9 @@ def pipeline_for(project: Project) -> IngestPipeline:
         if project.early:
             pipeline = made(Config(config), FilesystemStorage.of(config["storage"]))
         else:
-            options = {key: instantiated(config[key]) for key in ("parameters", "settings", "triggers") if key in config}
+            options = {
+                key: instantiated(config[key]) for key in ("parameters", "settings", "triggers") if key in config
+            }
             pipeline = made(**{name: config[name] for name in PARTS}, **options, cfg_filepath=project.path)
     pipeline._project.root = pipeline.storage.project.root = project.root
     return pipeline  # type: ignore[no-any-return]
@@ -125,4 +133,6 @@ class PipelineConfig(Section):
         if str(root) not in sys.path and "" not in sys.path:
             sys.path.append(str(root))
         with aliases():
-            return pipeline_for(Project(self.get("cfg_filepath", Path()), section_of(dict(self)), root, self["classname"]))
+            return pipeline_for(
+                Project(self.get("cfg_filepath", Path()), section_of(dict(self)), root, self["classname"])
+            )

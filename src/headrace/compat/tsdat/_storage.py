@@ -56,7 +56,10 @@ class Storage:
 
     @handler.setter
     def handler(self, handler: Any) -> None:
-        ready = {"classname": "tsdat.FileHandler", **{key: getattr(handler, key, None) for key in ("extension", "reader", "writer")}}
+        ready = {
+            "classname": "tsdat.FileHandler",
+            **{key: getattr(handler, key, None) for key in ("extension", "reader", "writer")},
+        }
         self.section["handler"] = section_of(handler if isinstance(handler, Mapping) else ready)
 
     def _described(self, datastream: str = "") -> recipe.Storage:
@@ -71,7 +74,9 @@ class Storage:
 
     def _store(self, dataset: Any) -> list[str]:
         layout = self._described(DSUtil.get_datastream_name(dataset)).layout
-        return self._using(lambda shelf: [shelf.shown(name) for name in storing.store(shelf, Dataset.of(dataset), layout)])
+        return self._using(
+            lambda shelf: [shelf.shown(name) for name in storing.store(shelf, Dataset.of(dataset), layout)]
+        )
 
     def _put(self, source: PathLike, name: PurePosixPath) -> str:
         def put(shelf: Shelf) -> str:
@@ -87,7 +92,9 @@ class FileSystem(Storage):
 
     def fetch_data(self, start: datetime, end: datetime, datastream: str, metadata_kwargs: Any = None, **_: Any) -> Any:
         described, fields = self._described(), recipe.datastream_fields(datastream) | (metadata_kwargs or {})
-        found, _files = self._using(lambda shelf: storing.fetch(shelf, described.layout, described.reader, fields, start, end), False)
+        found, _files = self._using(
+            lambda shelf: storing.fetch(shelf, described.layout, described.reader, fields, start, end), False
+        )
         return found.to_xarray()
 
     def get_ancillary_filepath(
@@ -104,13 +111,17 @@ class FileSystem(Storage):
         described = self._described(datastream or DSUtil.get_datastream_name(dataset))
         time = start or (None if dataset is None else get_start_time(dataset))
         attrs = {} if dataset is None else dataset.attrs
-        name = storing.name_for(described.ancillary, attrs, time, title=title, extension=extension.lstrip("."), **fields)
+        name = storing.name_for(
+            described.ancillary, attrs, time, title=title, extension=extension.lstrip("."), **fields
+        )
         path = Path(root_dir or described.root) / name
         if mkdirs:
             path.parent.mkdir(parents=True, exist_ok=True)
         return path
 
-    def save_ancillary_file(self, filepath: PathLike, target_path: PathLike | None = None, datastream: str | None = None) -> None:
+    def save_ancillary_file(
+        self, filepath: PathLike, target_path: PathLike | None = None, datastream: str | None = None
+    ) -> None:
         name = Path(filepath).name
         if target_path is None or (isinstance(target_path, str) and re.fullmatch(r"\w+\.[\w-]+\.\w{2,3}", target_path)):
             stream = str(target_path or datastream or DSUtil.get_datastream_name_from_filename(name))
@@ -118,7 +129,10 @@ class FileSystem(Storage):
             self._put(filepath, storing.name_for(layout, {}, stamp_of(name), name=name))
             return
         target, root = Path(target_path), self._described().root
-        self._put(filepath, inside(str(target.absolute().relative_to(root) if target.absolute().is_relative_to(root) else target)))
+        self._put(
+            filepath,
+            inside(str(target.absolute().relative_to(root) if target.absolute().is_relative_to(root) else target)),
+        )
 
     @contextlib.contextmanager
     def uploadable_dir(self, datastream: str | None = None, **_: Any) -> Iterator[Path]:
@@ -237,7 +251,12 @@ class DatastreamStorage(Storage):
         return bool(self.find(datastream_name, start_time, end_time, filetype))
 
     def fetch(
-        self, datastream_name: str, start_time: str, end_time: str, local_path: str | None = None, filetype: str | None = None
+        self,
+        datastream_name: str,
+        start_time: str,
+        end_time: str,
+        local_path: str | None = None,
+        filetype: str | None = None,
     ) -> _Copies:
         def copies(shelf: Shelf) -> _Copies:
             folder = Path(local_path or (shelf.room() if self.run else tempfile.mkdtemp()))
@@ -247,7 +266,9 @@ class DatastreamStorage(Storage):
         return self._using(copies, changes=False)
 
     def delete(self, datastream_name: str, start_time: str, end_time: str, filetype: str | None = None) -> None:
-        self._using(lambda shelf: list(map(shelf.remove, self._names(shelf, datastream_name, start_time, end_time, filetype))))
+        self._using(
+            lambda shelf: list(map(shelf.remove, self._names(shelf, datastream_name, start_time, end_time, filetype)))
+        )
 
     def previous(self, dataset: Any) -> Any:
         """The latest stored dataset that starts in the day before this one."""

@@ -4,7 +4,8 @@ import os
 import re
 from pathlib import Path
 
-from headrace.dialects import Batch, Program, Request
+from headrace.dialects import Program, Request
+from headrace.plan.diagnostics import Diagnostic
 
 _MARK = re.compile(rb"^(?:\xef\xbb\xbf)?(dataset_definition|retriever) *:", re.MULTILINE)
 
@@ -29,8 +30,8 @@ def load(request: Request) -> Program:
     return program(request)
 
 
-def batch(request: Request, clump: bool, every_match: bool) -> Batch | None:
-    """The runs that a request stands for; None if it is one run that is not of raw files."""
+def batch(request: Request, clump: bool, every_match: bool) -> tuple[list[Request], list[Diagnostic]] | None:
+    """The runs of a request, and what to say of files that get none. None if it is not a request for raw files."""
     from headrace.dialects.tsdat.dispatch import runs_of
 
     return runs_of(request, clump, every_match)

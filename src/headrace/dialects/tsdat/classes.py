@@ -76,7 +76,9 @@ def reader(project: Project, section: Section, matching: str = ".*") -> Reader:
         return Reader(matching, format, {"read": given})
     key = "open_zarr_kwargs" if format == "zarr" else f"read_{format}_kwargs"
     only(given, [key, "from_dataframe_kwargs"])
-    return Reader(matching, format, {"read": take(given, key, dict, {}), "frame": take(given, "from_dataframe_kwargs", dict, {})})
+    return Reader(
+        matching, format, {"read": take(given, key, dict, {}), "frame": take(given, "from_dataframe_kwargs", dict, {})}
+    )
 
 
 def writer(name: str, given: Section, extension: str | None = None) -> Output:
@@ -86,7 +88,9 @@ def writer(name: str, given: Section, extension: str | None = None) -> Output:
     if format != "netcdf":
         key = f"to_{usual}_kwargs"
         only(given, [key, "dim_order"])
-        return Output(format, extension, {"write": take(given, key, dict, {}), "order": take(given, "dim_order", list, None)})
+        return Output(
+            format, extension, {"write": take(given, key, dict, {}), "order": take(given, "dim_order", list, None)}
+        )
     only(given, ["compression_level", "compression_engine", "to_netcdf_kwargs", "time_interval", "time_unit"])
     options = {
         "level": take(given, "compression_level", int, 1),
@@ -106,7 +110,9 @@ def handler(project: Project, section: Section) -> tuple[Output, Reader]:
     if name is None or name == "FileHandler" or {"reader", "writer"} & section.keys():
         return Output("", "", plugin=_own(project, "write", section)), Reader(plugin=_own(project, "read", section))
     given = _parameters(section, "reader", "writer")
-    output = writer(name.removesuffix("Handler"), take(given, "writer", dict, {}), take(section, "extension", str, None))
+    output = writer(
+        name.removesuffix("Handler"), take(given, "writer", dict, {}), take(section, "extension", str, None)
+    )
     kind = next(reader for reader, format in READERS.items() if output.format.startswith(format))
     return output, reader(project, Section(classname=f"tsdat.{kind}", parameters=given.get("reader")))
 
@@ -127,7 +133,11 @@ def early_writer(project: Project, section: Section) -> Output:
     given = take(_parameters(section), "write", dict, {})
     if name == "CsvHandler":
         return Output("csv", extension, {"write": take(given, "to_csv", dict, {})})
-    options = {"level": int(bool(given.get("compression"))), "unlimited": False, "xarray": take(given, "to_netcdf", dict, {})}
+    options = {
+        "level": int(bool(given.get("compression"))),
+        "unlimited": False,
+        "xarray": take(given, "to_netcdf", dict, {}),
+    }
     return Output("netcdf", extension, options, _split(given) if name == "SplitNetCdfHandler" else None)
 
 
@@ -203,11 +213,15 @@ def checker(project: Project, section: Section, early: bool, title: str = "") ->
         comparison = take(given, "comparitor", str, "<")
         if comparison not in (*_COMPARISONS, "!"):
             raise error(Code.PROJECT, f"`comparitor` must be one of {listing(_COMPARISONS)}", at(given, "comparitor"))
-        return Check("compare", "!=" if comparison == "!" else comparison, take(given, "correlation_threshold", float, 30))
+        return Check(
+            "compare", "!=" if comparison == "!" else comparison, take(given, "correlation_threshold", float, 30)
+        )
     level, ranged, kind = re.findall(r"Check(Valid|Fail|Warn|)(Range|)(\w+)", name)[0]
     if kind in ("Delta", "Std"):
         dim = take(given, "dim", str, None if early else "time")
-        return Check("jump" if kind == "Delta" else "outlier", attribute=f"{level}_{kind}".lower(), dim=dim, sees_fill=early)
+        return Check(
+            "jump" if kind == "Delta" else "outlier", attribute=f"{level}_{kind}".lower(), dim=dim, sees_fill=early
+        )
     attribute = f"{level}_{'range' if ranged or early else kind}".lower() if level else take(given, "key")
     comparison = ("<" if kind == "Min" else ">") + "=" * (section.get("allow_equal") is False)
     return Check("compare", comparison, attribute=attribute, item=0 if kind == "Min" else -1, sees_fill=early)

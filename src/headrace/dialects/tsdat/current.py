@@ -44,11 +44,15 @@ def recipe(project: Project, mistakes: Mistakes) -> Recipe:
         only(retriever, ["classname", "readers", "coords", "data_vars", "parameters"])
         if classes.builtin(retriever, ("DefaultRetriever", "StorageRetriever"), "retriever") is None:
             hint = "use `tsdat.DefaultRetriever`, and put your own code in a reader or a converter"
-            raise error(Code.PROJECT, "a retriever class of your own cannot be used", at(retriever, "classname"), help=hint)
+            raise error(
+                Code.PROJECT, "a retriever class of your own cannot be used", at(retriever, "classname"), help=hint
+            )
         grids = _grids(take(parameters, "transformation_parameters", dict, {}))
         if is_value_added(project):
             names = take(take(config, "parameters", dict), "datastreams", list)
-            streams = {str(name): datastream_fields(str(name)) | _padding(str(name), parameters, grids) for name in names}
+            streams = {
+                str(name): datastream_fields(str(name)) | _padding(str(name), parameters, grids) for name in names
+            }
     for key in (listed := take(retriever, "readers", dict, {})):
         with mistakes.noted():
             readers.append(classes.reader(project, take(listed, key, dict), pattern(key, at(listed, key))))
@@ -59,7 +63,9 @@ def recipe(project: Project, mistakes: Mistakes) -> Recipe:
     declared, managers = variables(project, grids, mistakes), _managers(project, mistakes)
     mistakes.stop_if_any()
     assert kept is not None
-    return Recipe(readers, declared, attributes, managers, kept, take(parameters, "merge_kwargs", dict, {}), streams=streams)
+    return Recipe(
+        readers, declared, attributes, managers, kept, take(parameters, "merge_kwargs", dict, {}), streams=streams
+    )
 
 
 def is_value_added(project: Project) -> bool:
@@ -79,7 +85,10 @@ def global_attributes(project: Project) -> dict[str, Any]:
     with contextlib.suppress(KeyError, OSError):
         user = getpass.getuser()
     defaults = {"Conventions": "CF-1.6", "featureType": "timeSeries", "datastream": datastream(attrs)}
-    made = {"history": f"Created by {user} at {{now}} using Headrace v{VERSION}", "code_version": code_version(project.root)}
+    made = {
+        "history": f"Created by {user} at {{now}} using Headrace v{VERSION}",
+        "code_version": code_version(project.root),
+    }
     return attrs | {key: value for key, value in defaults.items() if not attrs.get(key)} | made
 
 
@@ -93,7 +102,9 @@ def code_version(root: Path) -> str:
             head = (git / "HEAD").read_text().strip().removeprefix("ref: ")
             if not head.startswith("refs/") or (git / head).is_file():
                 return ((git / head).read_text() if head.startswith("refs/") else head)[:12]
-            return next(line for line in (git / "packed-refs").read_text().splitlines() if line.endswith(f" {head}"))[:12]
+            return next(line for line in (git / "packed-refs").read_text().splitlines() if line.endswith(f" {head}"))[
+                :12
+            ]
     return "N/A"
 
 
@@ -111,11 +122,19 @@ def variables(project: Project, grids: dict[str, Any], mistakes: Mistakes) -> li
                 dims = tuple(take(section, "dims", list, [] if group == "data_vars" else [name]))
                 require_dims(section, dims, list(groups["coords"]))
                 if (group == "coords") != (dims == (name,)):
-                    raise error(Code.PROJECT, "a coordinate, and nothing else, has itself as its one dimension", at(section, "dims"))
+                    raise error(
+                        Code.PROJECT,
+                        "a coordinate, and nothing else, has itself as its one dimension",
+                        at(section, "dims"),
+                    )
                 dtype = numpy_type(section, "dtype", take(section, "dtype"))
-                attrs = variable_attributes(take(section, "attrs", dict, {}), dtype, not name.startswith("qc_"), mistakes)
+                attrs = variable_attributes(
+                    take(section, "attrs", dict, {}), dtype, not name.startswith("qc_"), mistakes
+                )
                 rules = _rules(project, take(sought[name], name, dict), grids) if name in sought else []
-                found.append(Declared(name, dims, "str" if dtype.kind == "U" else dtype.name, attrs, section.get("data"), rules))
+                found.append(
+                    Declared(name, dims, "str" if dtype.kind == "U" else dtype.name, attrs, section.get("data"), rules)
+                )
     names = [name for listed in groups.values() for name in listed]
     for name in (name for name in sought if name not in names):
         message = f"`{name}` is retrieved, but the dataset does not declare it, so it is left out"
@@ -125,14 +144,18 @@ def variables(project: Project, grids: dict[str, Any], mistakes: Mistakes) -> li
 
 def _rules(project: Project, section: Section, grids: dict[str, Any]) -> list[Rule]:
     rules = []
-    for key, rule in ({".*": section} if "name" in section else {key: take(section, key, dict) for key in section}).items():
+    for key, rule in (
+        {".*": section} if "name" in section else {key: take(section, key, dict) for key in section}
+    ).items():
         only(rule, ["name", "data_converters"])
         listed = sections(rule, "data_converters", [])
         converters = [classes.converter(project, item, grids) for item in listed]
         if not any(converter.kind == "units" for converter in converters):
             converters.append(classes.units(None))
         span = next((at(item, "input_units") for item in listed if "input_units" in item), at(rule, "name"))
-        rules.append(Rule(list(map(str, take(rule, "name", list))), pattern(key, at(section, key)), converters, span.place()))
+        rules.append(
+            Rule(list(map(str, take(rule, "name", list))), pattern(key, at(section, key)), converters, span.place())
+        )
     return rules
 
 
@@ -144,7 +167,9 @@ def _grids(given: Section) -> dict[str, Any]:
         by_input, values = grids.setdefault(key, {}), take(given, key, dict, {})
         for name, value in values.items():
             nested = isinstance(value, dict)
-            by_input.setdefault(pattern(name, at(values, name)) if nested else ".*", {}).update(value if nested else {name: value})
+            by_input.setdefault(pattern(name, at(values, name)) if nested else ".*", {}).update(
+                value if nested else {name: value}
+            )
         chosen = {str(value).upper() for values in by_input.values() for value in values.values()}
         if key == "alignment" and not chosen <= {"LEFT", "CENTER", "RIGHT"}:
             raise error(Code.PROJECT, "an alignment is `LEFT`, `CENTER` or `RIGHT`", at(given, key))
@@ -209,4 +234,6 @@ def storage(project: Project, section: Section, fields: dict[str, str]) -> Stora
         Layout(given[f"{kind}_storage_path"], given[f"{kind}_filename_template"], [output], remote, fields)
         for kind in ("data", "ancillary")
     )
-    return Storage(project.root / Path("storage" if remote else given["storage_root"]).expanduser(), data, reader, ancillary)
+    return Storage(
+        project.root / Path("storage" if remote else given["storage_root"]).expanduser(), data, reader, ancillary
+    )

@@ -32,11 +32,16 @@ def name_parts(config: Section) -> dict[str, Any]:
         raise error(Code.PROJECT, "`type` must be `Ingest` or `VAP`", at(given, "type"))
     defaults = dict(zip(("input_data_level", "data_level"), _LEVELS[kind.lower()], strict=True))
     parts = {key: take(given, key) for key in ("location_id", "dataset_name")}
-    parts |= {key: take(given, key, str, default) for key, default in {"qualifier": "", "temporal": "", **defaults}.items()}
+    parts |= {
+        key: take(given, key, str, default) for key, default in {"qualifier": "", "temporal": "", **defaults}.items()
+    }
     for key, part in parts.items():
         if re.search(r"[-./\\]", part):
             raise error(Code.PROJECT, f"`{key}` cannot hold a `.`, a `-` or a slash", at(given, key))
-    names = {"input_datastream_name": datastream(parts, parts["input_data_level"]), "output_datastream_name": datastream(parts)}
+    names = {
+        "input_datastream_name": datastream(parts, parts["input_data_level"]),
+        "output_datastream_name": datastream(parts),
+    }
     return {"type": kind, **parts, **names}
 
 
@@ -83,8 +88,23 @@ def variable(project: Project, name: str, definition: Section, mistakes: Mistake
         within = pattern(take(source, "file_pattern", str, ""), at(source, "file_pattern"))
         matching = pattern(re.sub(r"^(\(\?\w+\))?(.*)", r"\1.*?(?:\2)", within), at(source, "file_pattern"))
         converters = [classes.early_converter(project, source, attrs.get("units"))]
-        rules = [Rule([take(source, "name")], matching, converters, at(source, "units" if "units" in source else "name").place())]
-    return Declared(name, dims, dtype.name if dtype.kind != "U" else "str", attrs, own.get("data"), rules, bool(source.get("required")))
+        rules = [
+            Rule(
+                [take(source, "name")],
+                matching,
+                converters,
+                at(source, "units" if "units" in source else "name").place(),
+            )
+        ]
+    return Declared(
+        name,
+        dims,
+        dtype.name if dtype.kind != "U" else "str",
+        attrs,
+        own.get("data"),
+        rules,
+        bool(source.get("required")),
+    )
 
 
 def _handlers(section: Section, way: str) -> list[Section]:
@@ -105,14 +125,23 @@ def storage(project: Project, section: Section, fields: dict[str, str]) -> Stora
     known = ("FilesystemStorage", "AwsStorage")
     kind = classes.builtin(section, known, "storage") if section.get("classname") else known[0]
     if kind is None:
-        raise error(Code.PROJECT, "a storage class of your own cannot be used", at(section, "classname"), help="use one of tsdat's")
+        raise error(
+            Code.PROJECT,
+            "a storage class of your own cannot be used",
+            at(section, "classname"),
+            help="use one of tsdat's",
+        )
     root = take(given, "root_dir", str, "")
     remote = f"s3://{take(given, 'bucket_name')}/{root.strip('/')}".rstrip("/") if kind == "AwsStorage" else None
     outputs = [classes.early_writer(project, handler) for handler in _handlers(section, "output")]
     if not outputs:
-        raise error(Code.PROJECT, "the storage has no output handler, so nothing would be kept", at(section, "file_handlers"))
+        raise error(
+            Code.PROJECT, "the storage has no output handler, so nothing would be kept", at(section, "file_handlers")
+        )
     layout = Layout(_FOLDER, outputs=outputs, remote=remote, fields=fields)
     deletes = str(given.get("retain_input_files")).strip().lower() == "false"
     plots = layout._replace(file="{datastream}.{date}.{time}.{title}.{extension}")
     reader = classes.early_reader(project, _handlers(section, "output")[0])
-    return Storage(project.root / Path(root if root and not remote else "storage").expanduser(), layout, reader, plots, deletes)
+    return Storage(
+        project.root / Path(root if root and not remote else "storage").expanduser(), layout, reader, plots, deletes
+    )

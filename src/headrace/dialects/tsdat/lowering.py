@@ -41,7 +41,7 @@ def project_of(request: Request) -> Project:
 
 def recipe_of(project: Project, mistakes: Mistakes) -> Recipe:
     with mistakes.noted():
-        recipe = (early if project.early else current).recipe(project, mistakes)
+        recipe = (early.recipe if project.early else current.recipe)(project, mistakes)
     mistakes.stop_if_any()
     return recipe
 
@@ -52,7 +52,10 @@ def program(request: Request) -> Program:
     own = chain.hooked
     if recipe.streams is None:
         files = [str(file) if project.live else os.path.abspath(file) for file in request.files]
-        readers = [*recipe.readers, *([Reader(plugin=project.plugin("read_registered", "FileHandler"))] * (own and project.early))]
+        readers = [
+            *recipe.readers,
+            *([Reader(plugin=project.plugin("read_registered", "FileHandler"))] * (own and project.early)),
+        ]
         time = next(item for item in recipe.variables if item.name == "time")
         copying = {"unpack": True, "copies": recipe.copies, "time": time} if project.early else {}
         chain.add("read_datasets", files=files, readers=readers, **copying, delete=recipe.storage.deletes_inputs)

@@ -59,7 +59,9 @@ def load_project(path: Path, storage: str | None = None, classname: str | None =
     found = Path(storage) if storage else _storage_beside(path)
     config["storage"] = read_early_storage(found) if found else section_of(_DEFAULT_STORAGE)
     home, classname = (path.absolute().parent, classname) if classname else _class_beside(path.absolute())
-    return Project(path, config, Path.cwd(), classname, tuple(dict.fromkeys([home, _package_root(path.absolute().parent.parent)])))
+    return Project(
+        path, config, Path.cwd(), classname, tuple(dict.fromkeys([home, _package_root(path.absolute().parent.parent)]))
+    )
 
 
 def read_early_storage(path: Path) -> Section:

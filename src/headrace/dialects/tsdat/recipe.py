@@ -62,7 +62,7 @@ def datastream_fields(name: str) -> dict[str, str]:
 
 def manager(project: Project, title: str, section: Section, key: str, mistakes: Mistakes) -> Manager:
     """`key` lists the variables."""
-    check, actions = Check("missing"), []
+    check, actions = Check("missing"), list[Action]()
     with mistakes.noted():
         check = classes.checker(project, take(section, "checker", dict), project.early, title)
     for handler in sections(section, "handlers", []):
@@ -112,7 +112,12 @@ def variable_attributes(given: Section, dtype: Any, filled: bool, mistakes: Mist
         span = at(given, f"{level}_range" if f"{level}_range" in attrs else f"{level}_min")
         if low is not None and high is not None and low > high:
             raise error(Code.PROJECT, f"the lower limit, {low}, is above the upper, {high}", span)
-        if low is not None and high is not None and "_FillValue" in given and low <= attrs.get("_FillValue", np.nan) <= high:
+        if (
+            low is not None
+            and high is not None
+            and "_FillValue" in given
+            and low <= attrs.get("_FillValue", np.nan) <= high
+        ):
             message = "this fill value is within the limits, so a true value of it reads as missing"
             mistakes.warnings.append(warning(Code.PROJECT, message, at(given, "_FillValue")))
     return attrs

@@ -13,7 +13,14 @@ from headrace.plan.diagnostics import Code, Diagnostic, HeadraceError, did_you_m
 from headrace.plan.spans import Source, Span
 from headrace.yaml_files import Node, parse_yaml
 
-_KINDS = {dict: "a mapping", list: "a list", str: "text", bool: "true or false", int: "a whole number", float: "a number"}
+_KINDS = {
+    dict: "a mapping",
+    list: "a list",
+    str: "text",
+    bool: "true or false",
+    int: "a whole number",
+    float: "a number",
+}
 _REQUIRED: Any = object()
 _NOWHERE = Source("the config", "").span()
 
@@ -41,7 +48,7 @@ class Section(dict[str, Any]):
 def section_of(value: Any) -> Any:
     """Plain Python data, with a `Section` for each mapping."""
     if isinstance(value, Mapping) and not isinstance(value, Section):
-        return Section({getattr(key, "pattern", key): section_of(part) for key, part in value.items()})
+        return Section({str(getattr(key, "pattern", key)): section_of(part) for key, part in value.items()})
     return [section_of(part) for part in value] if type(value) is list else value
 
 
@@ -55,7 +62,7 @@ def take(section: Section, key: str, kind: Any = str, default: Any = _REQUIRED) 
     if value is None:
         if default is _REQUIRED:
             near = did_you_mean(key, section)
-            hint = near and near.replace("did you mean", "is") .replace("?", f" meant to be `{key}`?")
+            hint = near and near.replace("did you mean", "is").replace("?", f" meant to be `{key}`?")
             raise error(Code.PROJECT, f"`{key}` is missing here", at(section, key), help=hint)
         return section_of(default)
     if kind is str and isinstance(value, int | float | os.PathLike) and not isinstance(value, bool):
@@ -117,7 +124,7 @@ def read_config(
     source = read_source(path, named_at)
     cuts = [0, *(m.start() for m in re.finditer(r"^---", source.text, re.MULTILINE) if every), len(source.text)]
     result = Section()
-    result._span, spans = source.span(0, 0), {}
+    result._span, spans = source.span(0, 0), dict[str, Span]()
     for start, end in itertools.pairwise(cuts):
         text = re.sub(r"[^\n]", " ", source.text[:start]) + source.text[start:end]
         document = _converted(parse_yaml(Source(source.name, text)), variables)
@@ -154,8 +161,10 @@ def override(section: Section, overrides: Section) -> None:
             known = list(map(str, range(len(holder)))) if isinstance(holder, list) else holder
             if not isinstance(holder, dict | list) or (key not in known and (depth < len(keys) or known is not holder)):
                 hint = did_you_mean(key, known) if isinstance(holder, dict) else None
-                raise error(Code.PROJECT, f"there is no `{key}` for `{pointer}` to reach", at(overrides, pointer), help=hint)
-            index = int(key) if isinstance(holder, list) else key
+                raise error(
+                    Code.PROJECT, f"there is no `{key}` for `{pointer}` to reach", at(overrides, pointer), help=hint
+                )
+            index: Any = int(key) if isinstance(holder, list) else key
             if depth < len(keys):
                 holder = holder[index]
                 continue
