@@ -117,7 +117,7 @@ class _Runner:
         """The task for a point, unless its last run stands."""
         options = self.batch.options
         checked = self.batch.pipeline.checked(point.values)
-        if checked.program.has_next:
+        if checked.program.has_next or checked.afterwards:
             self._run_alone(point)
             return []
         from headrace.engine.batches import Task

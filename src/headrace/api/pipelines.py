@@ -32,6 +32,7 @@ class Checked(NamedTuple):
     program: Program
     plan: TypedPlan
     parameters: dict[str, str]  # those that the plan uses, as text
+    afterwards: "Callable[[Run], None] | None" = None  # calls the post-processing script
 
 
 class Pipeline:
@@ -163,7 +164,7 @@ class Pipeline:
         values = {name: program.parameters[name] for name in sorted(parameters.used)}
         used = {name: MASK if getattr(value, "secret", None) else show(value) for name, value in values.items()}
         said = masked((*plan.warnings, *_unused(program, parameters)), program.secrets)
-        return Checked(program, plan._replace(warnings=said), {**program.filled, **used})
+        return Checked(program, plan._replace(warnings=said), {**program.filled, **used}, afterwards)
 
     def _repr_html_(self) -> str:
         from headrace.api.results import notebook_view
@@ -177,7 +178,7 @@ class Pipeline:
 def _run(checked: Checked, options: RunOptions, own_folder: bool, announce: Callable[[Diagnostic], None]) -> "Run":
     from headrace.engine.execution import execute
 
-    program, plan, parameters = checked
+    program, plan, parameters, afterwards = checked
     for diagnostic in plan.warnings:
         announce(diagnostic)
     options = options._replace(
@@ -190,10 +191,8 @@ def _run(checked: Checked, options: RunOptions, own_folder: bool, announce: Call
     )
     with masking(program.secrets):
         run = execute(plan, options)
-        if program.afterwards and not options.dry_run:
-            from headrace.api.postprocessing import checked_script, post_process
-
-            post_process(checked_script(program.afterwards, program.base), run)
+        if afterwards and not options.dry_run:
+            afterwards(run)
     return run
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -13,13 +14,13 @@ from headrace.usercode.routines import Routine
 from headrace.usercode.scripts import Script, raised, running
 
 
-def checked_script(path: Path, base: Path) -> Routine:
+def checked_script(path: Path, base: Path) -> Callable[[Run], None]:
     routine = Routine("function", Script.of_file(path, base), given={"model_output": ModelOutput()})
     routine.require_arity(1)
-    return routine
+    return partial(_post_process, routine)
 
 
-def post_process(routine: Routine, run: Run) -> None:
+def _post_process(routine: Routine, run: Run) -> None:
     """Call `function(metadata)`. The files that it adds are put in place together, and join the run's record."""
     extras: ModelOutput = routine.given["model_output"]
     outputs = {name: os.path.abspath(output.path) for name, output in run.outputs.items()}
