@@ -1,5 +1,6 @@
 """A batch of a sweep's runs: one call of `run_batch`, in this process or in any other that sees the same files."""
 
+import contextlib
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -61,7 +62,8 @@ class _Runner:
         self.batch, self.listener, self.watch = batch, listener, watch
         self.outcomes: dict[str, Outcome] = {}
         self.checksums: dict[Path, str] = {}  # for the engine, by the paths that it uses
-        self.files: dict[str, str | None] = {}
+        self.inputs: dict[str, Path] = {}  # those paths, by their absolute form
+        self.foreseen: set[str] = set()  # files that some run's check required
         self.met: set[str] = set()  # files that were first required while running
         self.frames = frame_checksums(batch.pipeline)
 
@@ -150,9 +152,11 @@ class _Runner:
 
         from headrace.engine.sharing import input_files
 
-        paths = input_files(checked.plan)
-        files = {name: self._checksum(name) for name in sorted({*self.watch.take(), *map(os.path.abspath, paths)})}
-        self.checksums |= {path: found for path in paths if (found := files[os.path.abspath(path)])}
+        inputs = {os.path.abspath(path): path for path in input_files(checked.plan)}
+        self.inputs |= inputs
+        # The engine takes the inputs' checksums while it reads them.
+        files = {name: self._checksum(name) for name in sorted(self.watch.take() - inputs.keys())} | dict.fromkeys(inputs)
+        self.foreseen |= files.keys()
         options, pipeline = self.batch.options, self.batch.pipeline
         return Basis(
             plan,
@@ -168,20 +172,23 @@ class _Runner:
     def _notes(self, basis: Basis, record: Mapping[str, Any]) -> dict[str, Any]:
         """The basis, with what only running could show."""
         self.met |= self.watch.take()
-        read = {file["path"] for item in record["inputs"] for file in item["files"]}
-        files = {name: self._checksum(name) for name in sorted(read | self.met | self.watch.code())} | basis.files
+        # Work that was shared may have opened a file for another run's parameters.
+        others = self.foreseen - self.met - basis.files.keys()
+        inputs = [item for item in record["inputs"] if not any(file["path"] in others for file in item["files"])]
+        read = {file["path"] for item in inputs for file in item["files"]}
+        files = {name: self._checksum(name) for name in sorted({*read, *basis.files, *self.met, *self.watch.code()})}
         unfiled = [item["name"] for item in record["inputs"] if not item["files"] and item["name"] not in self.frames]
         unverifiable = [*basis.unverifiable, *(f"the input `{name}`" for name in unfiled)]
         unverifiable += [f"the waypoint `{load['path']}`" for load in record["waypoints"]]
-        return {"basis": basis._replace(files=files, unverifiable=unverifiable)._asdict()}
+        return {"inputs": inputs, "basis": basis._replace(files=files, unverifiable=unverifiable)._asdict()}
 
     def _checksum(self, name: str) -> str | None:
-        if name not in self.files:
-            try:
-                self.files[name] = checksum(Path(name)) if os.path.exists(name) else None
-            except OSError:
-                self.files[name] = None
-        return self.files[name]
+        """A file's checksum as the batch first found it, or None if it cannot be read."""
+        path = self.inputs.get(name) or Path(name)
+        if path not in self.checksums and os.path.exists(path):
+            with contextlib.suppress(OSError):
+                self.checksums[path] = checksum(path)
+        return self.checksums.get(path)
 
 
 def _internal(failure: Exception) -> list[Diagnostic]:

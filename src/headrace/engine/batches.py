@@ -193,6 +193,7 @@ class _OwnWork(Execution):
         self.compiler.skippings += [
             s._replace(step=names[s.step]) for s in shared.compiler.skippings if s.step in names
         ]
+        self.context.side_inputs += shared.context.side_inputs
         self.members = [
             shared.sharing.members[keys[n]] for n in sorted(division.handed) if keys[n] in shared.sharing.members
         ]

@@ -11,7 +11,7 @@ from headrace.formats.locations import open_table
 from headrace.formats.tables import ORDINAL, Table, memory_table
 from headrace.frames.builder import Builder
 from headrace.frames.context import Cell, Context, Origin
-from headrace.frames.rows import Rows, Tally
+from headrace.frames.rows import Rows, Tally, forked
 from headrace.frames.services import Services
 from headrace.frames.values import Record, Value, pack, unpack
 from headrace.functions.casts import cast_to
@@ -94,7 +94,7 @@ class Source(NamedTuple):
         frame = rows.frame
         if b.faults is not None:
             reason = b.column(pl.coalesce([*b.faults, pl.lit(None, pl.String)]), full=True)
-            frame = b.applied(frame).cache()
+            frame = forked(b.applied(frame))
             b = Builder.over(rows, self.row, context)
             refused = frame.filter(reason.is_not_null())
             refused = run.counted(refused, run.skipped("invalid", rejected=True)) if run else refused

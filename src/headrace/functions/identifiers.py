@@ -20,7 +20,7 @@ def random_id(c: Checker) -> Typed:
     return c.emit(_draw, t.TEXT, site=c.site())
 
 
-@op(volatile=True)
+@op(volatile=True, splits=True)
 def _draw(b: Builder, *, site: str) -> pl.Expr:
     row = pl.col(b.identity) if b.identity else pl.lit(0)
     return b.mixed(identity.salt(b.context.seed, site), row).cast(pl.String)
