@@ -1,6 +1,7 @@
 """The language's functions and operators, each as the native expression that means the same."""
 
 import inspect
+import re
 from collections.abc import Callable
 from functools import partial, reduce
 
@@ -9,6 +10,7 @@ from headrace.dialects.registers.values import (
     Kind,
     Value,
     caseless,
+    constant,
     f,
     integer,
     let,
@@ -257,8 +259,15 @@ declare(
 # Numbers
 
 
+def _as_written(value: Value) -> Value:
+    """A variable's text as an Integer, if it is one, so that the plan need not test it."""
+    literal = isinstance(value.expr, s.Literal) and value.expr.value
+    return constant(int(literal), value.span) if isinstance(literal, str) and re.match(_WHOLE, literal) else value
+
+
 def _arithmetic(whole: str, fractional: str, a: Value, b: Value) -> Value:
     """On Integers if both sides are whole numbers, or text that looks like them; otherwise on Floatings."""
+    a, b = _as_written(a), _as_written(b)
     kinds = {a.kind, b.kind}
     if kinds == {Kind.INTEGER}:
         return Value(f(whole, a.expr, b.expr), Kind.INTEGER)

@@ -4,6 +4,7 @@ import io
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 import polars as pl
 
@@ -23,6 +24,8 @@ _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "\r": "&#13;"}
 _FORBIDDEN = "[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]"  # in XML 1.0
 _SPECIAL = f"[&<>\r{_FORBIDDEN[1:]}"
 _OPENING = f'<?xml version="1.0" encoding="utf-8"?>\n<vl:VNETList xmlns="{NAMESPACE}" xmlns:vl="{LIST_NAMESPACE}">\n'
+
+Piece = str | pl.Expr  # of an object's text
 
 
 class EiwmWriter(TextWriter):
@@ -60,64 +63,60 @@ class EiwmWriter(TextWriter):
         self.listed = {name for name in (*self.values, *self.associations) if isinstance(leaves[name].base, t.ListOf)}
 
     def cells(self, run: Services, b: Builder, rows: Rows) -> list[pl.Expr]:
+        """Each value as the markup between its tags, or null if it is not written. Little is left for each file."""
         leaves = {name: (column, type) for name, column, type in flattened(rows.row, rows.type)}
-        cells = [self._texts(b, *leaves[name], listed=name in self.listed) for name in self.names]
-        position = self.names.index(self.header["id"])
-        id = b.column(cells[position], full=True)
-        bad = id.is_null() | id.str.contains(r"[{}|]|^\s*$")
-        hint = "filter such records out, or mend their IDs, as `fixAnetId` does in a Registers pipeline"
-        cells[position] = b.guard(id, pl.String, bad, _bad_id, id, help=hint)
-        return [b.column(cell, full=True).alias(str(n)) for n, cell in enumerate(cells)]
-
-    def _texts(self, b: Builder, column: pl.Expr, type: t.Type, listed: bool) -> pl.Expr:
-        if not isinstance(type.base, t.ListOf):
-            return as_text(b, column, type)
-        item = type.base.item
-        if item.base != t.TEXT:
-            column = each(b, column, item, t.TEXT, lambda inner, part: as_text(inner, part, item))
-        return column if listed else column.list.join("; ")
+        cells = []
+        for name in self.names:
+            texts, dtype = _texts(b, *leaves[name], listed=name in self.listed), pl.String()
+            if name == self.header["id"]:
+                id = b.column(texts, full=True)
+                hint = "filter such records out, or mend their IDs"
+                texts = b.guard(id, dtype, id.is_null() | id.str.contains(r"[{}|]|^\s*$"), _bad_id, id, help=hint)
+            if name == self.header.get("context"):
+                cell = b.apply(partial(_spelt, _context), [texts], dtype)
+            elif name in self.associations:
+                cell = b.apply(partial(_spelt, partial(_association, name[len(ASSOCIATION) :])), [texts], dtype)
+            else:
+                empty = self.empty_attributes if name in self.values else name in self.units.values()
+                cell = b.apply(partial(_safe, empty), [texts], pl.List(dtype) if name in self.listed else dtype)
+            cells.append(cell.alias(str(len(cells))))
+        return cells
 
     def pieces(self, batches: Iterable[pl.DataFrame]) -> Iterator[bytes]:
         rest = (batch for batch in batches if batch.height)
         first = next(rest, None)
-        template = self.template_id
+        template = _escaped(self.template_id)
         if not template and first is not None and TEMPLATE in self.header:
             template = first[0, self.names.index(self.header[TEMPLATE])]
-        named = f"<ID>{_escaped(template)}</ID>\n" if template else ""
-        yield f"{_OPENING}<Template>\n{named}".encode()
+        yield (f"{_OPENING}<Template>\n" + (f"<ID>{template}</ID>\n" if template else "")).encode()
         for batch in itertools.chain([] if first is None else [first], rest):
             yield from map(self.encode, batch.iter_slices(20_000))
         yield b"</Template>\n</vl:VNETList>\n"
 
     def encode(self, batch: pl.DataFrame) -> bytes:
         columns = dict(zip(self.names, batch, strict=True))
-        parts: list[pl.Expr] = [pl.lit("<Object>")]
+        parts: list[Piece] = ["<Object>"]
         for part, tag in HEADER.items():
-            if column := self.header.get(part):
-                texts = columns[column]
-                parts += [_spelt(texts, _context)] if part == "context" else _tagged(texts, f"<{tag}>", f"</{tag}>")
-        for name in self.associations:
-            kind = name[len(ASSOCIATION) :]
-            parts.append(_spelt(columns[name], lambda target, kind=kind: _association(kind, target)))  # type: ignore[misc]
+            if name := self.header.get(part):
+                parts += _wrapped(columns[name], *(("", "") if part == "context" else (f"<{tag}>", f"</{tag}>")))
+        parts += [pl.col(columns[name].name) for name in self.associations]
         for name in sorted(self.values, key=lambda name: name in self.units):
-            parts += self._value(name, columns[name], columns.get(self.units.get(name, "")))
-        lines = pl.select(pl.concat_str([*parts, pl.lit("</Object>")], ignore_nulls=True))
+            parts += _wrapped(columns[name], *_tags(name, columns[self.units[name]] if name in self.units else None))
+        runs = itertools.groupby([*parts, "</Object>"], lambda part: isinstance(part, str))
+        merged = [part for fixed, run in runs for part in ([pl.lit("".join(map(str, run)))] if fixed else run)]
         buffer = io.BytesIO()
+        lines = batch.select(pl.concat_str(merged, ignore_nulls=True))
         lines.write_csv(buffer, include_header=False, quote_style="never")
         return buffer.getvalue()
 
-    def _value(self, name: str, values: pl.Series, units: pl.Series | None) -> list[pl.Expr]:
-        start = f"<Name>{_escaped(name)}</Name><Value>"
-        before, after = pl.lit(f"<Characteristic>{start}"), pl.lit("</Value></Characteristic>")
-        if units is not None:
-            has_units = pl.lit(units.is_not_null())
-            before = pl.when(has_units).then(pl.lit(f"<Property>{start}")).otherwise(before)
-            after = ("</Value><Units>" + pl.lit(_safe(units)) + "</Units></Property>").fill_null(after)
-        if name not in self.listed:
-            return _tagged(values, before, after, self.empty_attributes)
-        items = values.list.filter(pl.element() != "").list.eval(_escaping(pl.element()))
-        joined = pl.select(pl.lit(items).list.join(after + before)).to_series()
-        return _wrapped(joined, before, after, self.empty_attributes)
+
+def _texts(b: Builder, column: pl.Expr, type: t.Type, listed: bool) -> pl.Expr:
+    if not isinstance(type.base, t.ListOf):
+        return as_text(b, column, type)
+    item = type.base.item
+    if item.base != t.TEXT:
+        column = each(b, column, item, t.TEXT, lambda inner, part: as_text(inner, part, item))
+    return column if listed else column.list.join("; ")
 
 
 def _bad_id(id: str | None) -> str:
@@ -126,38 +125,54 @@ def _bad_id(id: str | None) -> str:
     return f"the ID {show_value(shorten(id, 80))} holds `{{`, `}}` or `|`, which EIWM does not allow"
 
 
-def _escaping(text: pl.Expr) -> pl.Expr:
-    return text.str.replace_all(_FORBIDDEN, "").str.replace_many(_ENTITIES)
-
-
-def _safe(texts: pl.Series) -> pl.Series:
-    return pl.select(_escaping(pl.lit(texts))).to_series() if texts.str.contains(_SPECIAL).any() else texts
+def _safe(empty: bool, texts: pl.Series) -> pl.Series:
+    """Texts, or lists of them, escaped. Unless `empty` ones are written, they become null."""
+    listed = isinstance(texts.dtype, pl.List)
+    value = pl.element() if listed else pl.first()
+    if (texts.explode() if listed else texts).str.contains(_SPECIAL).any():
+        value = value.str.replace_all(_FORBIDDEN, "").str.replace_many(_ENTITIES)
+    if listed:
+        value = pl.first().list.eval(value).list.filter(pl.element() != "")
+    size = value.list.len() if listed else value.str.len_bytes()
+    return texts.to_frame().select(value if empty else pl.when(size > 0).then(value)).to_series()
 
 
 def _escaped(text: str) -> str:
     return re.sub(_SPECIAL, lambda special: _ENTITIES.get(special[0], ""), text)
 
 
-def _tagged(texts: pl.Series, before: pl.Expr | str, after: pl.Expr | str, empty: bool = False) -> list[pl.Expr]:
+def _tags(name: str, units: pl.Series | None) -> tuple[Piece, Piece]:
+    """What comes before and after a value. It is a property in the rows that give its units."""
+    start = f"<Name>{_escaped(name)}</Name><Value>"
+    before, after = f"<Characteristic>{start}", "</Value></Characteristic>"
+    if units is None:
+        return before, after
+    given = pl.col(units.name)
+    return (
+        pl.when(given.is_null()).then(pl.lit(before)).otherwise(pl.lit(f"<Property>{start}")),
+        ("</Value><Units>" + given + "</Units></Property>").fill_null(after),
+    )
+
+
+def _wrapped(values: pl.Series, before: Piece, after: Piece) -> list[Piece]:
+    """The pieces of an element for each value, and nulls where there is none."""
+    if values.null_count() == len(values):
+        return []
+    value = pl.col(values.name)
     tags = [pl.lit(tag) if isinstance(tag, str) else tag for tag in (before, after)]
-    return _wrapped(_safe(texts), tags[0], tags[1], empty)
+    text = value.list.join(tags[1] + tags[0]) if isinstance(values.dtype, pl.List) else value
+    if not values.has_nulls():
+        return [before, text, after]
+    return [pl.when(value.is_not_null()).then(tags[0]), text, pl.when(value.is_not_null()).then(tags[1])]
 
 
-def _wrapped(texts: pl.Series, before: pl.Expr, after: pl.Expr, empty: bool) -> list[pl.Expr]:
-    """The pieces of an element for each text that is written, and nulls for the others."""
-    written = texts.is_not_null() if empty else texts.ne_missing("") & texts.is_not_null()
-    if written.all():
-        return [before, pl.lit(texts), after]
-    return [pl.when(written).then(before), pl.lit(texts), pl.when(written).then(after)]
-
-
-def _spelt(values: pl.Series, spell: Callable[[str], str]) -> pl.Expr:
+def _spelt(spell: Callable[[str], str], values: pl.Series) -> pl.Series:
     """The markup of each value, or of each list's items, worked out once for each distinct one."""
     listed = isinstance(values.dtype, pl.List)
     distinct = (values.explode() if listed else values).drop_nulls().unique()
     markup = pl.Series([spell(value) for value in distinct], dtype=pl.String)
-    spelt = (pl.element() if listed else pl.lit(values)).replace_strict(distinct, markup, return_dtype=pl.String)
-    return pl.lit(values).list.eval(spelt).list.join("") if listed else spelt
+    spelt = (pl.element() if listed else pl.first()).replace_strict(distinct, markup, return_dtype=pl.String)
+    return values.to_frame().select(pl.first().list.eval(spelt).list.join("") if listed else spelt).to_series()
 
 
 def _context(path: str) -> str:
