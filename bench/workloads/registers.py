@@ -21,7 +21,10 @@ GATHER = """<pipeline id="Gather">
   <read>
     <file folder="input" file="*.xls*" recurse="true">
       <excel>
-        <pin><metadata name="#name" value="{{ $[sheet.name] }}" /><metadata name="#n" value="{{ $[sheet.index] }}" /></pin>
+        <pin>
+          <metadata name="#name" value="{{ $[sheet.name] }}" />
+          <metadata name="#n" value="{{ $[sheet.index] }}" />
+        </pin>
       </excel>
     </file>
     <pin><metadata name="id" value="{{ @[tag number] }}" /></pin>
@@ -32,7 +35,9 @@ GATHER = """<pipeline id="Gather">
   <sort key="{{ $[this.id] }}" />
   <merge key="{{ $[this.id] }}" action="AppendValue" />
   <write>
-    <file folder="output" file="{{ $[this.#name].padNumbers(5) }}_{{ $[this.#n].toUpper }}.csv"><text template="csv" /></file>
+    <file folder="output" file="{{ $[this.#name].padNumbers(5) }}_{{ $[this.#n].toUpper }}.csv">
+      <text template="csv" />
+    </file>
   </write>
 </pipeline>"""
 
@@ -62,7 +67,9 @@ def generate_workbooks(folder: Path, rows: int, variant: int) -> None:
     table = register(random.integers(0, rows // 4 if variant else rows * 3, rows), 1, variant).with_row_index()
     table = table.select(
         pl.when(pl.col("index") % 50 > 0).then("tag").alias("Tag Number"),
-        pl.when(pl.col("index") % 9 == 0).then(pl.col("description").str.replace(" ", "  ") + " ").otherwise("description"),
+        pl.when(pl.col("index") % 9 == 0)
+        .then(pl.col("description").str.replace(" ", "  ") + " ")
+        .otherwise("description"),
         *("plant", "unit", "maker", "model", "bore", "installed"),
     )
     (folder / "input").mkdir()

@@ -82,22 +82,22 @@ def print_run(run: "Run", as_json: bool) -> None:
     for item in run.record["outputs"] if kept else ():
         print(shown(run.folder / item["path"]))
     sys.stdout.flush()
+    written = [item for item in run.record["outputs"] if not item["details"].get("unchanged")]
     lines = [
         *(("read", item["rows"], f"from {item['name']}") for item in run.inputs),
         *(
             ("rejected" if s["rejected"] else "skipped", s["rows"], f"in {s['step']}: {s['reason']}")
             for s in run.record["skipped"]
         ),
-        *(
-            ("wrote" if kept else "would write", item["rows"], f"to {item['path']}")
-            for item in run.record["outputs"][:_MOST_LINES]
-        ),
+        *(("wrote" if kept else "would write", item["rows"], f"to {item['path']}") for item in written[:_MOST_LINES]),
     ]
     counts = [plural(rows, "row") for _, rows, _ in lines]
     width = max(map(len, counts), default=0)
     summary = [table([[verb, rows.rjust(width), where] for (verb, _, where), rows in zip(lines, counts, strict=True)])]
-    if len(run.outputs) > _MOST_LINES:
-        summary.append(f"and {plural(len(run.outputs) - _MOST_LINES, 'more file')}")
+    if len(written) > _MOST_LINES:
+        summary.append(f"and {plural(len(written) - _MOST_LINES, 'more file')}")
+    if len(written) < len(run.outputs):
+        summary.append(f"left {plural(len(run.outputs) - len(written), 'unchanged file')} untouched")
     print(
         *filter(None, summary),
         *map(load_summary, run.waypoints),

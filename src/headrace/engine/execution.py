@@ -180,6 +180,9 @@ class Execution:
             self.compiler.refuted.add(path)
             raise TryAgain
 
+    def _is_unchanged(self, target: Path) -> bool:
+        return bool(self.compiler.replaced) and self.transaction.staged(self.folder / target) is None
+
     def _staged(self, target: Path) -> Path:
         """An output's new content. A step that found the old file unchanged staged nothing."""
         return self.transaction.staged(self.folder / target) or self.folder / target
@@ -255,7 +258,7 @@ class Execution:
                 "path": writing.target.as_posix(),
                 "format": writing.format,
                 "rows": writing.tally.rows,
-                "details": dict(writing.details),
+                "details": {**writing.details, **({"unchanged": True} if self._is_unchanged(writing.target) else {})},
             }
             for writing in self.compiler.writings
         ]

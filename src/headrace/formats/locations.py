@@ -10,6 +10,7 @@ from headrace.formats import Format, format_named, format_of, option_value, opti
 from headrace.formats.tables import Table
 from headrace.plan.diagnostics import Code, HeadraceError, error, warning
 from headrace.plan.spans import Place
+from headrace.plan.types import OPEN_ROW
 
 Ignored = Callable[[str], bool]
 _FACTS = ("file", "path", "sheet", "sheet-number", "row")
@@ -23,6 +24,7 @@ class Finding(NamedTuple):
     ignore_case: bool = False
     allow_no_files: bool = False
     skip_unreadable: bool = False
+    flatten: bool = False  # open rows become columns of Text, which takes a reading of the whole file
 
 
 def open_table(location: str, base: Path, options: Mapping[str, Any], ignored: Ignored = lambda _: False) -> Table:
@@ -47,6 +49,10 @@ def open_table(location: str, base: Path, options: Mapping[str, Any], ignored: I
         try:
             numbers = [entry["number"] for entry in sheets if entry["path"] == shown(path)]
             tables.append(_open_file(path, format, options | ({"skip-numbers": numbers} if numbers else {}), ignored))
+            if finding.flatten and tables[-1].type == OPEN_ROW:
+                from headrace.formats.ragged import FlatTable
+
+                tables.append(FlatTable(tables.pop()))
         except HeadraceError as fault:
             first = fault.diagnostics[0]
             if not finding.skip_unreadable or first.code == Code.ARGUMENT:

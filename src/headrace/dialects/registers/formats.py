@@ -8,7 +8,8 @@ from headrace.dialects.registers.scope import Scope
 from headrace.dialects.registers.values import METADATA
 from headrace.plan.diagnostics import Code, error
 
-FORMAT_TAGS = ("text", "excel", "eiwm")
+WRITTEN_TAGS = ("text", "excel", "eiwm")
+READ_TAGS = (*WRITTEN_TAGS, "xml", "json")
 _TEXT_TEMPLATES = ("csv", "tsv", "tab", "csv relaxed", "tsv relaxed", "tab relaxed")
 _PUNCTUATION = ("template", "separator", "quote", "encoding")
 _LAYOUT = ("header-row", "first-data-row")
@@ -21,6 +22,13 @@ def reading_options(element: Element, scope: Scope) -> tuple[str, Options]:
         element.allow([*COMMON, "where", "template"], ["pin"])
         scope.choice(element, "template", ("all",))
         return "eiwm", {"header": METADATA}
+    if element.tag == "json":
+        element.allow([*COMMON, "where"], ["pin"])
+        return "json", {"flatten": True}
+    if element.tag == "xml":
+        element.allow([*COMMON, "where", "record"], ["pin"])
+        records = scope.text(element, "record") or None
+        return "xml", {"records": records, "attribute-prefix": "", "text-key": "", "flatten": True}
     own = ("include-sheet",) if element.tag == "excel" else _PUNCTUATION
     element.allow([*COMMON, "where", *_LAYOUT, *own], ["pin"])
     options = _layout(element, scope) | {"repeated-names": "number"}

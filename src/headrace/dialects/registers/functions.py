@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from functools import partial, reduce
 
+from headrace.dialects.registers.dates import DATE_FUNCTIONS
 from headrace.dialects.registers.values import (
     NUMERIC,
     Kind,
@@ -308,6 +309,9 @@ def _round(value: Value, digits: Value | None = None) -> Value:
         return Value(f("round", number(value)), Kind.INTEGER)
     return Value(f("round", f("float", number(value)), integer(digits)), Kind.DOUBLE)
 
+
+for _names, _lowering in DATE_FUNCTIONS.items():
+    declare(_names, _lowering)
 
 declare("+", _plus)
 declare("add plus", partial(_arithmetic, "+", "+"))

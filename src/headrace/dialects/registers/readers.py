@@ -7,7 +7,7 @@ from typing import Any
 from headrace.dialects.registers import values as v
 from headrace.dialects.registers.document import COMMON, Element, Setting
 from headrace.dialects.registers.flow import DETAILS, Flow, label, row, with_metadata
-from headrace.dialects.registers.formats import FORMAT_TAGS, reading_options
+from headrace.dialects.registers.formats import READ_TAGS, reading_options
 from headrace.dialects.registers.paths import known_path
 from headrace.dialects.registers.scope import Provider, Scope, metadata
 from headrace.dialects.registers.templates import with_template
@@ -86,10 +86,10 @@ def waypoint_folder(endpoint: Element, scope: Scope) -> s.Expr:
 
 def _file(flow: Flow, read: Element, endpoint: Element, scope: Scope) -> None:
     settings = [*COMMON, "folder", "file", "recurse", "report-progress", "when-file-errors"]
-    endpoint.allow(settings, [*FORMAT_TAGS, "pin"])
-    formats = endpoint.named(*FORMAT_TAGS)
+    endpoint.allow(settings, [*READ_TAGS, "pin"])
+    formats = endpoint.named(*READ_TAGS)
     if not formats:
-        raise error(Code.ARGUMENT, f"`<file>` needs a format: one of {listing(FORMAT_TAGS)}", endpoint.span)
+        raise error(Code.ARGUMENT, f"`<file>` needs a format: one of {listing(READ_TAGS)}", endpoint.span)
     files = _Files(endpoint, scope)
     tips: list[str] = []
     for number, format in enumerate(formats):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from headrace.dialects.registers import values as v
+from headrace.dialects.registers.dates import now
 from headrace.dialects.registers.document import Element, Setting
 from headrace.dialects.registers.expressions import parse_setting
 from headrace.dialects.registers.functions import FUNCTIONS, TOLERANT, check_arity
@@ -216,7 +217,8 @@ def _unknown_function(call: s.Call) -> Exception:
     if _NEEDS_AVEVA.match(call.name.lower()):
         return error(Code.UNKNOWN_FUNCTION, f"`{call.name}` needs AVEVA's own data, and is not supported", call.span)
     hint = did_you_mean(call.name, [name for name, _ in (*FUNCTIONS.values(), *_OWN.values())])
-    hint = hint or (None if call.arguments else f"text goes in single quotes, and an attribute is `@{call.name}`")
+    if not call.arguments:
+        hint = f"text goes in single quotes, a variable is `${call.name}`, and an attribute is `@{call.name}`"
     return error(Code.UNKNOWN_FUNCTION, f"there is no function `{call.name}`", call.span, help=hint)
 
 
@@ -262,6 +264,7 @@ def _matching_values(library: ClassLibrary, pattern: str) -> list[str]:
 
 _LOWERINGS: dict[str, Callable[..., Value]] = {
     "evaluate": _evaluate,
+    "now": lambda scope, call: now(call),
     "requireRegiVersion": _require_version,
     "getClosestExtension getClosestAnnotation": _lookup(ClassLibrary.closest),
     "getExtension getAnnotation": _lookup(lambda lib, path, *name: lib.exact("/".join((path, *name)))),

@@ -7,7 +7,7 @@ from headrace.dialects.registers.scope import Scope
 from headrace.plan.diagnostics import Code, error
 from headrace.plan.spans import Span
 
-_FORMATS = {"csv": "text", "tsv": "text", "tab": "text", "txt": "text", "eiwm": "eiwm", "xml": "eiwm"}
+_FORMATS = {"csv": "text", "tsv": "text", "tab": "text", "txt": "text", "eiwm": "eiwm", "xml": "xml", "json": "json"}
 
 
 def with_template(read: Element, scope: Scope) -> Element:
@@ -29,7 +29,7 @@ def with_template(read: Element, scope: Scope) -> Element:
     layout = {"header-row": given("HeaderRow"), "first-data-row": given("FirstDataRow")}
     tag = _FORMATS.get(content, "excel")
     own = {"template": "tsv" if content in ("tsv", "tab") else "csv"} if tag == "text" else {}
-    format = _made(tag, span, {} if tag == "eiwm" else layout | own)
+    format = _made(tag, span, layout | own if tag in ("text", "excel") else {})
     file = _made("file", span, {"folder": given("FilePath"), "file": given("FileName")}, format)
     column = given("IDColumn")
     pinned = {"id": given("IDExpression") or (column and f"{{{{ @[{column}] }}}}"), "context": given("IDContext")}

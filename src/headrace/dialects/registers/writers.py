@@ -6,7 +6,7 @@ from headrace.dialects.registers import values as v
 from headrace.dialects.registers.commands import SETTINGS
 from headrace.dialects.registers.document import COMMON, Element
 from headrace.dialects.registers.flow import DETAILS, Flow, attributes, label, row, with_metadata
-from headrace.dialects.registers.formats import FORMAT_TAGS, writing_options
+from headrace.dialects.registers.formats import WRITTEN_TAGS, writing_options
 from headrace.dialects.registers.paths import cut, last_name, path_parts, path_text
 from headrace.dialects.registers.readers import one_endpoint, waypoint_folder
 from headrace.dialects.registers.scope import Provider, Scope, metadata
@@ -65,8 +65,8 @@ def _waypoint(flow: Flow, write: Element, endpoint: Element, scope: Scope, appli
 
 
 def _file(flow: Flow, write: Element, endpoint: Element, scope: Scope, applies: s.Expr | None) -> None:
-    endpoint.allow([*COMMON, "template", "folder", "file", "recurse", "report-progress"], [*FORMAT_TAGS, "pin"])
-    format, span = one_endpoint(endpoint, *FORMAT_TAGS), endpoint.span
+    endpoint.allow([*COMMON, "template", "folder", "file", "recurse", "report-progress"], [*WRITTEN_TAGS, "pin"])
+    format, span = one_endpoint(endpoint, *WRITTEN_TAGS), endpoint.span
     folder, file = path_parts(scope, endpoint, "folder"), path_parts(scope, endpoint, "file")
     if not any(file):
         raise error(Code.ARGUMENT, "`<file>` needs a `file` that is set", span)

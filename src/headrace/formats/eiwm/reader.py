@@ -9,31 +9,27 @@ import polars as pl
 from headrace.files import shown
 from headrace.formats.compression import open_bytes
 from headrace.formats.eiwm.names import ASSOCIATION, HEADER, TEMPLATE, UNITS
-from headrace.formats.tables import ORDINAL, ORDINAL_TYPE, BatchTable
-from headrace.frames.services import Services
+from headrace.formats.ragged import RaggedTable
 from headrace.plan import types as t
 from headrace.plan.diagnostics import Code, error, listing, warning
 from headrace.plan.spans import Place
 
-MAX_ATTRIBUTES = 20_000
 _VALUES = ("Characteristic", "Property")
 _PARTS = {tag: part for part, tag in HEADER.items()}
 
 
-class EiwmTable(BatchTable):
+class EiwmTable(RaggedTable):
     """EIWM XML: a row for each object, named as the writer names it. An attribute that any object repeats is a list.
 
     Parameters:
         header: Put the object's header in a struct of this name, apart from its characteristics.
     """
 
-    untyped = True
-
     def __init__(self, path: Path, *, header: str | None = None) -> None:
-        self.name, self.files, self.header = shown(path), [path], header
+        super().__init__(shown(path))
+        self.files = [path]
         self._lines: list[int] = []
         self._heads: dict[str, list[str | None]] = {part: [] for part in (*HEADER, TEMPLATE)}
-        self._cells: dict[str, tuple[list[int], list[str]]] = {}  # each value, and the row that it is in
         self._unknown: dict[str, int] = {}
         for element, template in _objects(path):
             self._take(element, template)
@@ -41,20 +37,14 @@ class EiwmTable(BatchTable):
             at = Place(self.name, min(self._unknown.values()))
             self.warnings = [warning(Code.INPUT, f"the objects' {listing(self._unknown)} elements are not read", at)]
         heads = pl.DataFrame(self._heads, dict.fromkeys(self._heads, pl.String))
-        columns = {header: heads.to_struct()} if header else heads.to_dict()
-        if taken := sorted(columns.keys() & self._cells.keys()):
+        self._heads.clear()
+        first: dict[str, tuple[pl.Series, t.Type]] = {part.name: (part, t.TEXT.or_null()) for part in heads}
+        if header:
+            first = {header: (heads.to_struct(), t.Struct(dict.fromkeys(first, t.TEXT.or_null())))}
+        if taken := sorted(first.keys() & self._cells.keys()):
             hint = "keep the header apart with the `header` option"
             raise error(Code.INPUT, f"a characteristic is also named `{taken[0]}`", Place(self.name), help=hint)
-        types: dict[str, t.Type] = dict.fromkeys(self._heads, t.TEXT.or_null())
-        types = {header: t.Struct(types)} if header else types
-        while self._cells:
-            name = next(iter(self._cells))
-            columns[name] = column = _column(*self._cells.pop(name), heads.height)
-            types[name] = (t.TEXT if column.dtype == pl.String else t.ListOf(t.TEXT)).or_null()
-        self.type, self.estimated_rows = t.Struct(types), heads.height
-        ordinals = pl.int_range(heads.height, dtype=ORDINAL_TYPE, eager=True)
-        self._frame = pl.DataFrame({ORDINAL: ordinals} | {str(n): column for n, column in enumerate(columns.values())})
-        self._heads.clear()
+        self.seal(pl.int_range(heads.height, eager=True), first)
 
     def _take(self, element: Any, template: str | None) -> None:
         row, head = len(self._lines), {TEMPLATE: template}
@@ -65,7 +55,7 @@ class EiwmTable(BatchTable):
             elif tag == "Association":
                 for other in child:
                     target = other.text or "" if _tag(other) == "ClassID" else _path(other)
-                    self._add(ASSOCIATION + child.get("type", ""), row, target)
+                    self.add(ASSOCIATION + child.get("type", ""), row, target)
                     for inner in other:  # an associated object with values of its own is a dataset of this one
                         if _tag(inner) in _VALUES:
                             self._add_value(inner, _tag(inner), row)
@@ -83,22 +73,9 @@ class EiwmTable(BatchTable):
         parts = {_tag(part): part.text or "" for part in element}
         if not parts.get("Name"):
             raise error(Code.DATA, f"this `{tag}` has no `Name`", Place(self.name, element.sourceline))
-        self._add(parts["Name"], row, parts.get("Value", ""))
+        self.add(parts["Name"], row, parts.get("Value", ""))
         if tag == "Property":
-            self._add(UNITS + parts["Name"], row, parts.get("Units", ""), once=True)
-
-    def _add(self, name: str, row: int, value: str, once: bool = False) -> None:
-        if name not in self._cells:
-            if len(self._cells) >= MAX_ATTRIBUTES:
-                raise error(Code.LIMIT, f"this has more than {MAX_ATTRIBUTES:,} attributes", Place(self.name))
-            self._cells[name] = [], []
-        rows, values = self._cells[name]
-        if not (once and rows[-1:] == [row] and values[-1] == value):
-            rows.append(row)
-            values.append(value)
-
-    def batches(self, run: Services | None) -> Iterator[pl.DataFrame]:
-        return self._frame.iter_slices(100_000)
+            self.add(UNITS + parts["Name"], row, parts.get("Units", ""), once=True)
 
     def place(self, ordinal: int, attribute: str) -> Place:
         return Place(self.name, self._lines[ordinal])
@@ -146,11 +123,3 @@ def _path(element: Any) -> str:
         names.append(parts["ID"].text or "" if "ID" in parts else "")
         element = parts.get("Context")
     return "|".join(reversed(names))
-
-
-def _column(rows: list[int], values: list[str], height: int) -> pl.Series:
-    given = pl.DataFrame({"row": rows, "value": values}, {"row": pl.Int64, "value": pl.String})
-    if given["row"].n_unique() < given.height:
-        given = given.group_by("row").agg("value")
-    every = pl.select(row=pl.int_range(height))
-    return every.join(given, on="row", how="left", maintain_order="left")["value"]
