@@ -81,3 +81,15 @@ def on_cluster(two_workers, tiny_parts, monkeypatch):
     from headrace.api import scripts
 
     monkeypatch.setattr(scripts, "_running", [scripts.Script(cluster=two_workers)])
+
+
+@pytest.fixture(autouse=True)
+def _converting_too(request, monkeypatch, tmp_path_factory):
+    """See `converting.py`."""
+    if "folder" in request.fixturenames and any(name in request.node.nodeid for name in ("sifter", "registers")):
+        from converting import checked_run
+
+        from headrace import Pipeline
+
+        both = checked_run(Pipeline.run, request.getfixturevalue("folder"), lambda: tmp_path_factory.mktemp("native"))
+        monkeypatch.setattr(Pipeline, "run", both)

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable
 from typing import Any
 
 from headrace.plan import syntax as s
@@ -12,6 +13,11 @@ _PLAIN_NAME = re.compile(r"[^\W\d]\w*")
 
 def show_name(name: str) -> str:
     return name if _PLAIN_NAME.fullmatch(name) and name not in RESERVED else _quote(name, '"')
+
+
+def is_key(name: str) -> bool:
+    """Whether `name: ...` needs no quotes."""
+    return name not in RESERVED and bool(re.fullmatch(r"[^\W\d]\w*(-\w+){0,16}", name))
 
 
 def show_value(value: Any) -> str:
@@ -58,7 +64,7 @@ def show_step(step: s.StepNode) -> str:
     return f"{step.kind}({_show_arguments(step.arguments)})"
 
 
-def show_plan(plan: s.Plan) -> str:
+def show_plan(plan: s.Plan, show_step: Callable[[s.StepNode], str] = show_step) -> str:
     """The plan as chains. An edge continues a chain where it is a step's only feed, from the step before."""
     feeds: dict[str, list[s.Edge]] = {}
     for edge in plan.edges:

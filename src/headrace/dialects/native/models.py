@@ -8,7 +8,7 @@ from typing import Any
 
 from headrace.dialects import Program, Request, Written
 from headrace.dialects.native.expressions import parse_expression
-from headrace.dialects.native.ini import Section, read_ini
+from headrace.dialects.native.ini import Entry, Section, read_ini
 from headrace.dialects.native.pipelines import parse_pipeline
 from headrace.dialects.native.project import Project, flag, parameter_defaults
 from headrace.files import local_path, read_source, require_file
@@ -16,7 +16,7 @@ from headrace.plan import syntax as s
 from headrace.plan.diagnostics import Code, did_you_mean, error, listing
 from headrace.plan.spans import Source, Span
 
-_MODEL_KEYS = ("framework", "location", "source", "param", "label", "post-processing-script")
+_MODEL_KEYS = ("framework", "implicit-saves", "location", "source", "param", "label", "post-processing-script")
 
 
 def load(request: Request) -> Program:
@@ -29,6 +29,7 @@ def load(request: Request) -> Program:
     elif os.path.isfile(target):
         path = Path(target)
         project, name, text = Project.find(request.project, path.parent), path.stem, read_source(path).span()
+        model = _model_of(project, path)
     else:
         project, name = Project.find(request.project), target
         model = find_model(project, target)
@@ -38,10 +39,11 @@ def load(request: Request) -> Program:
     values = ParameterValues(project, model, request)
     declared = list(parameter_defaults(model)) if model else []
     outputs = project.settings.get("output-base-location")
+    saves = model and model.get("implicit-saves")
     script = model.get("post-processing-script") if model else None
     return Program(
         name,
-        parse_pipeline(text),
+        parse_pipeline(text)._replace(save_leaves=not saves or flag(saves)),
         project.base,
         (local_path(outputs.text, outputs.base) if outputs else Path("output"))
         / re.sub(r'[<>:"/\\|?*]|^\.', "_", name),
@@ -52,8 +54,16 @@ def load(request: Request) -> Program:
         declared=declared,
         detect_types=flag(project.settings.get("type-detection")),
         warnings=project.warnings,
+        secrets=values.secrets(),
         afterwards=local_path(script.text, script.base) if script else None,
     )
+
+
+def _model_of(project: Project, path: Path) -> Section | None:
+    """The project's model whose pipeline is in this file, if there is just one: its defaults then apply."""
+    located = [(model, model.get("location")) for model in project.sections["model"].values()]
+    found = [model for model, at in located if at and local_path(at.text, at.base).resolve() == path.resolve()]
+    return found[0] if len(found) == 1 else None
 
 
 def find_model(project: Project, name: str) -> Section:
@@ -97,16 +107,20 @@ class ParameterValues(Mapping[str, s.Expr]):
         self._values |= {name: _given(name, value) for name, value in request.parameters.items()}
 
     def __getitem__(self, name: str) -> s.Expr:
-        value, shared, model = self._values[name], self._project.section("parameter", name), self._model
-        properties, choices = (
-            (model and model.all(f"param.{name}.{key}")) or (shared and shared.all(key)) or []
-            for key in ("properties", "choices")
-        )
+        value, properties, choices = self._values[name], self._about(name, "properties"), self._about(name, "choices")
         if properties or choices:
             from headrace.dialects.native.properties import Properties
 
             return Properties.read(name, properties, choices).value(value)
         return parse_expression(value) if isinstance(value, Span) else value
+
+    def _about(self, name: str, key: str) -> list[Entry]:
+        shared, model = self._project.sections["parameter"].get(name), self._model
+        return (model and model.all(f"param.{name}.{key}")) or (shared and shared.all(key)) or []
+
+    def secrets(self) -> list[str]:
+        marked = [name for name in self if any("secret" in entry.text for entry in self._about(name, "properties"))]
+        return [str(value.value) for name in marked if isinstance(value := self[name], s.Literal) and value.secret]
 
     def __contains__(self, name: object) -> bool:
         return name in self._values

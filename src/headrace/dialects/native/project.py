@@ -1,6 +1,7 @@
 """A project: `project.ini` and the files that it brings in. A section is checked only when it is used."""
 
 import re
+import os
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
@@ -22,6 +23,7 @@ _PROJECT_KEYS = (
     "import",
     "functions",
     "auto-import",
+    "base-location",
     "output-base-location",
     "type-detection",
     "validate-geometry",
@@ -44,6 +46,8 @@ class Project(Library):
         self._types = TypeReader(self._named_type, self.sections["type"])
         if path is not None:
             self._include(path, None, None, main=True)
+        if moved := self.settings.get("base-location"):
+            self.base = Path(os.path.realpath(local_path(moved.text, moved.base)))
 
     @classmethod
     def find(cls, given: Path | None, folder: Path = Path()) -> "Project":

@@ -58,6 +58,8 @@ class Properties(NamedTuple):
             expr = parsed if parsed and whole else s.Literal(written.text.strip(), written)
         else:
             expr = parse_expression(written)
+        if "secret" in given and isinstance(expr, s.Literal):
+            expr = expr._replace(secret=self.name)
         self._validate(expr)
         if not (isinstance(expr, s.Literal) and isinstance(expr.value, str)):
             return expr
