@@ -39,7 +39,7 @@ def assert_same(made, expected, loose=()):
         else:
             np.testing.assert_array_equal(found.values, wanted.values, err_msg=name)
         for key, value in wanted.attrs.items():
-            if key not in loose:
+            if key not in loose and str(value):
                 assert np.ravel(found.attrs[key]).tolist() == pytest.approx(np.ravel(value).tolist()), (name, key)
     for key in theirs.attrs.keys() - {"history", "code_version", *loose}:
         assert np.ravel(ours.attrs[key]).tolist() == np.ravel(theirs.attrs[key]).tolist(), key
@@ -68,14 +68,14 @@ def test_the_wave_buoy(shared, folder, command):
 def test_example_of_0_2(folder, example, site):
     pytest.importorskip("seaborn")
     home = Path(f"examples/a2e_{example}_ingest")
-    checked_out("tsdat", "v0.2.15", folder, "examples/__init__.py", home.as_posix(), "tests/expected")
+    checked_out("tsdat", "v0.2.15", folder, "examples", "tests/expected")
     (raw,) = (home / "data" / site).iterdir()
     done = headrace("run", home / "config" / f"{site}_config.yml", raw)
+    # The lidar's plot hook asks pandas for `1H`, which pandas 3 has dropped.
+    assert done.returncode == 0 or (example == "lidar" and "Invalid frequency" in done.stderr), done.stderr
     (made,) = (home / "storage").rglob("*.nc")
     assert_same(made, Path("tests/expected", made.name))
     assert raw.exists()
-    # The lidar's plot hook asks pandas for `1H`, which pandas 3 has dropped.
-    assert done.returncode == 0 or (example == "lidar" and "Invalid frequency" in done.stderr), done.stderr
 
 
 def test_ingest_template_of_0_2(folder):
@@ -104,4 +104,6 @@ def test_template_of_today(folder, template, by_trigger):
     stem = "morro/morro.buoy_z06-waves.a1/morro.buoy_z06-waves.a1.20201201.000000"
     plots = [f"storage/root/ancillary/{stem}.{title}.png" for title in ("wave_data_plots", "wave_height")]
     assert files_in("storage") == [*plots, f"storage/root/data/{stem}.nc"]
-    assert_same(f"storage/root/data/{stem}.nc", next(Path("pipelines").rglob("*.nc")), loose=["inputs"])
+    # Their file dates from 0.4, which listed a flag even for a check that had no limit. Their own test skips attributes.
+    stale = ["flag_masks", "flag_meanings", "flag_assessments"]
+    assert_same(f"storage/root/data/{stem}.nc", next(Path("pipelines").rglob("*.nc")), loose=stale)

@@ -232,12 +232,12 @@ def _failed(task: Task, failure: Exception, earlier: Sequence[Diagnostic] = ()) 
 
 
 def _run(task: Task) -> Outcome:
-    (program, plan, parameters), fingerprint = _prepared(task)
+    checked, fingerprint = _prepared(task)
     from headrace.engine.execution import execute
     from headrace.steps.read_datasets import with_files
 
     request, choices = task.request, task.choices
-    folder = (choices.output or program.output).absolute()
+    folder = (choices.output or checked.program.output).absolute()
     entry = ledger.Entry(folder, request.target, request.files, fingerprint)
     whole = choices.limit is None and not choices.dry_run
     if whole and not choices.fresh and (outputs := entry.outputs_if_unchanged()) is not None:
@@ -245,8 +245,8 @@ def _run(task: Task) -> Outcome:
     said: list[Diagnostic] = []
     options = RunOptions(
         folder,
-        name=program.name,
-        parameters=parameters,
+        name=checked.program.name,
+        parameters=checked.parameters,
         limit=choices.limit,
         dry_run=choices.dry_run,
         max_rejected=choices.max_rejected,
@@ -255,7 +255,7 @@ def _run(task: Task) -> Outcome:
     if not choices.dry_run:
         entry.forget()
     try:
-        run = execute(with_files(plan, list(map(str, request.files))), options)
+        run = execute(with_files(checked.plan, list(map(str, request.files))), options)
     except HeadraceError as failure:
         return _failed(task, failure, said)
     status = "failed" if any(item.severity == "error" for item in said) else run.status
