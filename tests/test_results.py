@@ -37,7 +37,7 @@ def compared(old, new, suffix="csv", **options):
         ("k,x\na,25000000.0\nb,NaN\n", "k,x\nb,NaN\na,2.5E7\n", {}, None),
         ("k,x\na,1.5\n", "k,x\na,\n", {}, "x: 1.5 became null"),
         ("k,x\na,1\na,1\n", "k,x\na,1\n", {}, "1 row only in the old one"),
-        ("k,zip\na,01001\n", "k,zip\na,1001\n", {"key": "k"}, "k = 'a': zip: '01001' became '1001'"),
+        ("k,zip\na,01001\n", "k,zip\na,1001\n", {"key": "k"}, "k = 'a': zip: '01001' became 1001"),
         ("k,id\na,9007199254740993\n", "k,id\na,9007199254740992\n", {"key": "k"}, "1 row changed, in `id`"),
         ("k,x\na,1\n", "k,y\na,1\n", {}, "only the new one has the column `y`"),
         ("k,t\na,1\n", "k,t\na,2\n", {"ignore": "t"}, None),

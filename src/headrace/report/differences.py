@@ -145,7 +145,9 @@ class _Comparison:
 
 
 def _shown(value: Any) -> str:
-    return "null" if value is None else repr(value) if isinstance(value, float) else shorten(show_value(value), 80)
+    if isinstance(value, str) and not re.fullmatch("0|-?[1-9][0-9]*", value):
+        return shorten(show_value(value), 80)
+    return "null" if value is None else show_value(value) if isinstance(value, bool) else str(value)
 
 
 def _numbered(frame: pl.DataFrame, columns: list[str]) -> pl.DataFrame:
