@@ -2,7 +2,9 @@
 
 import json
 import random
+import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -46,14 +48,20 @@ CHAINS = [
     ("filter(int(n) > $a) -> sort([n, kind, x]) -> select({*, r: random_uniform(0, $b)})", "shared: done 3 times"),
     ("join(on: kind = r.key and int(n) > $a) as j -> select({kind, y: int(r.rate) * $b}) input('rates.csv', name: 'r') -> j.rhs", "shared: done once"),
     ("join(on: true) as j -> filter(int(n) > $a) -> select({y: lookup(t, kind), b: $b}) input('rates.csv') -> group({t: to_lookup_table(key, rate)}) -> j.rhs", "shared: done once"),
+    ("join(on: true) as j -> filter(int(n) > $a) -> select({y: lookup(t, kind), z: int(n) * $b}) -> sort(z) input('rates.csv') -> group({t: to_lookup_table(key, rate)}) -> j.rhs", "fused"),
+    ("select({kind, y: as_written(int(n) * $b)}) -> filter(y > $a) -> group({kind, sum(y)}, by: kind)", "fused"),
 ]  # fmt: skip
+
+
+def as_written(n: int) -> int:
+    return json.loads(json.dumps(n + 1))
 
 
 @pytest.mark.filterwarnings("ignore:.*matched none")
 @pytest.mark.parametrize(("chain", "explained"), CHAINS)
 def test_a_run_in_a_sweep_gives_what_it_gives_alone(sites, chain, explained):
     pipeline, grid, notes = (
-        hr.pipeline(f"input('sites.csv') -> {chain}", format="parquet"),
+        hr.pipeline(f"input('sites.csv') -> {chain}", format="parquet", functions={"as_written": as_written}),
         {"a": [0, 6, 99], "b": [1, 3]},
         [],
     )
@@ -250,3 +258,34 @@ def test_a_failed_run_is_reported_with_its_parameters(cli, sites):
     assert outcome.status == 1
     assert "failed   floor='x'" in outcome.stderr
     assert set(pl.read_csv("out/totals.csv")["floor"]) == {8}
+
+
+def test_python_that_runs_as_written_sees_only_its_own_runs_rows(folder):
+    def logged(n: int, above: int) -> int:
+        with open("calls.txt", "a") as file:
+            print(above, n, file=file)
+        return n
+
+    text = "generate(4) -> filter(n > $above) -> group({total: sum(logged(n, $above))})"
+    hr.pipeline(text, functions={"logged": logged}).sweep({"above": [1, 3]}, output="out")
+    assert sorted((folder / "calls.txt").read_text().splitlines()) == ["1 2", "1 3", "1 4", "3 4"]
+
+
+@pytest.mark.parametrize("ending", ["save('losses')", "group({total: sum(loss)})"])
+def test_a_hazard_is_sampled_once_even_in_the_step_that_is_swept(folder, monkeypatch, ending):
+    sampling = pytest.importorskip("headrace.geo.sampling")
+    shutil.copytree(Path(__file__).parents[1] / "examples/flood", folder, dirs_exist_ok=True)
+    sampled, found_any = [], sampling.found_any
+    monkeypatch.setattr(sampling, "found_any", lambda found: sampled.append(1) or found_any(found))
+    text = "input('buildings') -> filter(value > $k) -> select({id, loss: $k * sample_centroid(geom, bookmark($hazard))}) -> "
+    pipeline = hr.pipeline(text + ending)
+    pipeline.run({"k": 1, "hazard": "data/depth-10.tif"}, output="alone")
+    alone, grid = len(sampled), {"hazard": ["data/depth-10.tif", "data/depth-50.tif"], "k": [1, 2, 3]}
+    sweep = pipeline.sweep(grid, output="out")
+    assert len(sampled) == 3 * alone
+    assert_frame_equal(*(run.outputs.popitem()[1].to_polars() for run in (sweep.runs[0], hr.Run.open("alone"))))
+    assert [Path(item["name"]).name for item in sweep.runs[-1].run.inputs] == ["buildings.csv", "depth-50.tif"]
+    shutil.copy("data/depth-200.tif", "data/depth-50.tif")
+    assert (
+        reasons(pipeline.sweep(grid, output="out")) == ["reused"] * 3 + [f"`{Path('data/depth-50.tif')}` changed"] * 3
+    )

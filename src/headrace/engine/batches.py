@@ -75,7 +75,7 @@ def _shared_work(
             elif isinstance(cause, TryAgain):
                 continue
             elif work.sharing.families:
-                say("the shared aggregation failed, so each run aggregates by itself")
+                say("the fused pass failed, so each run does those steps by itself")
                 fuse = False
             else:
                 say("the shared work failed, so each run works by itself")
@@ -217,8 +217,10 @@ class _OwnWork(Execution):
         keys = self.task.variant.keys
         counts = {name: self.shared.compiler.rows_out(key) for name, key in keys.items() if key in self.behind}
         for member in self.members:
-            for node in reversed(member.chain[:-1]):  # rows are counted only after a fused chain's last filter
-                counts[node.name] = member.parts.rows_of(member)
+            for node in reversed(
+                member.chain[:-1] if member.grouped_rows else ()
+            ):  # rows are counted only after a fused chain's last filter
+                counts[node.name] = member.grouped_rows and member.grouped_rows()
                 if not node.step.keeps_count:
                     break
         for step in record["steps"]:

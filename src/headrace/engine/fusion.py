@@ -1,13 +1,14 @@
-"""Aggregating for many runs in one pass.
+"""Doing the row-by-row work of many runs in one pass.
 
-Runs that take the same rows through `select` and `filter` steps to a `group` are lowered side by side on one frame,
-where a call that several of them make is computed once. A filter that differs becomes a flag. The rows are grouped by
-the keys and by which flags are set, and each run later combines the parts that have its flag.
+Runs that take the same rows through `select` and `filter` steps are lowered side by side on one frame, where a call
+that several of them make is computed once. A filter that differs becomes a flag. If the chains end in a `group`, the
+rows are grouped by its keys and by which flags are set, and each run later combines the parts that have its flag.
+Otherwise the frame is stored, and each run takes its own columns and rows.
 
 A value is then computed for rows that its own run filters out. If that fails, the runs are done apart.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -17,12 +18,13 @@ from headrace.frames import values as v
 from headrace.frames.builder import Builder
 from headrace.frames.context import Context, PartContext
 from headrace.frames.reducers import Reducer, Reduction, aggregated
-from headrace.frames.rows import Rows, forked
+from headrace.frames.rows import Rows, forked, keep
 from headrace.frames.services import Services
 from headrace.plan import typed as x
 from headrace.plan.declarations import Step
 from headrace.plan.diagnostics import Diagnostic
 from headrace.plan.graph import Node
+from headrace.plan.types import Handle
 from headrace.steps.filter import Filter
 from headrace.steps.group import Columns, Group, carried
 from headrace.steps.select import Select
@@ -33,82 +35,94 @@ Spill = Callable[[pl.LazyFrame], Callable[[], pl.LazyFrame]]
 
 
 def can_fuse(step: Step) -> bool:
-    """Whether a step may be in a fused chain. Users' untranslated code must see its own run's rows and no others."""
-    if type(step) is Group:
-        parts = [value for _, value in (*step.keys, *step.aggregates)]
-    elif type(step) is Select:
-        parts = [step.result]
-    elif type(step) is Filter:
-        parts = [step.condition]
+    """Whether a step may be in a fused chain. A call that keeps state must see its rows alone and in order."""
+    if type(step) not in (Select, Filter, Group) or step.waits_for:
+        return False
+    volatile = (call for call in _calls(step) if call.op.volatile)
+    return all(c.op.splits(**c.options) if callable(c.op.splits) else c.op.splits for c in volatile)
+
+
+def has_effects(step: Step) -> bool:
+    """Whether it makes a call, such as of users' code as written, that must see its own run's rows and no others."""
+    return any(map(_has_effects, _calls(step)))
+
+
+def samples(step: Step) -> bool:
+    """Whether it looks anything up in a coverage or a table, which is worth storing columns to do only once."""
+    return any(isinstance(argument.type.base, Handle) for call in _calls(step) for argument in call.children)
+
+
+def _has_effects(call: x.Call) -> bool:
+    return call.op.volatile and call.op.name != "draw"
+
+
+def _calls(step: Any) -> Iterator[x.Call]:
+    if isinstance(step, Group):
+        waiting = [value for _, value in (*step.keys, *step.aggregates)]
     else:
-        return False
-    return not step.waits_for and all(map(_only_draws, parts))
-
-
-def _only_draws(node: x.Typed) -> bool:
-    if isinstance(node, x.Call) and node.op.volatile and node.op.name != "draw":
-        return False
-    return not node.volatile or all(map(_only_draws, node.children))
+        waiting = [step.result if isinstance(step, Select) else step.condition]
+    while waiting:
+        waiting += (node := waiting.pop()).children
+        if isinstance(node, x.Call):
+            yield node
 
 
 class Member:
-    """One run's chain, which ends in a group, and what the fused pass leaves for it."""
+    """One run's chain, and what the fused pass leaves for it."""
 
     def __init__(self, chain: Sequence[Node], seed: int) -> None:
         self.chain, self.seed = chain, seed
-        group = chain[-1].step
-        assert isinstance(group, Group)
-        self.group = group
+        last = chain[-1].step
+        self.group = last if isinstance(last, Group) else None
         self.contexts: list[Context] = []  # of the calls that it makes
         self.flag: str | None = None  # the column that is true on its rows
-        self.columns: Columns
-        self.reductions: list[Reduction]
-        self.parts: _Parts
+        self.row: v.Record
+        self.finish: Callable[[Services], Rows]  # lowers the chain's result, in the member's own run
+        self.grouped_rows: Callable[[], int] | None = None  # how many rows reached its group
 
     @property
     def warnings(self) -> list[Diagnostic]:
         return [warning for context in self.contexts for warning in context.warnings]
 
-    def finish(self, run: Services) -> Rows:
-        """The group's rows, lowered in the member's own run."""
-        source = self.parts.source
-        after = Builder(run.context, source.origins, source.identity)
-        reducer = Reducer(after)
-        reducer.reductions = list(self.reductions)
-        self.group.reduce(reducer, self.columns)
-        frame = self.parts.of(self, [*self.reductions, *carried(source)])
-        return after.finish(frame, after.lower(self.group.result), x.row_type(self.group.result))
+
+class _Grouping(NamedTuple):
+    member: Member
+    group: Group
+    columns: Columns
+    reductions: list[Reduction]
 
 
 class _Parts:
     """The stored aggregation of the members that have the same keys."""
 
-    def __init__(self, b: Builder, source: Rows, members: list[Member]) -> None:
-        self.source, self.members = source, members
-        self.flags = list(dict.fromkeys(member.flag for member in members))
-        self.size, self.bits = b.context.new_name(), b.context.new_name()
-
-    def store(self, frame: pl.LazyFrame, spill: Spill) -> None:
-        keys = list(self.members[0].columns.names)
+    def __init__(self, context: Context, source: Rows, groupings: list[_Grouping], spill: Spill) -> None:
+        """`source.frame` has every member's columns."""
+        self.source, self.size, self.bits = source, context.new_name(), context.new_name()
+        self.flags = list(dict.fromkeys(grouping.member.flag for grouping in groupings))
+        frame, keys = source.frame, list(groupings[0].columns.names)
         if len(self.flags) > 1:
             bits = [pl.col(flag).cast(pl.UInt64) * self._bit(flag) for flag in self.flags if flag]
             frame = frame.with_columns(sum(bits[1:], bits[0]).alias(self.bits))
             keys.append(self.bits)
         elif self.flags[0]:
             frame = frame.filter(self.flags[0])
-        reductions = {reduction.name: reduction for member in self.members for reduction in member.reductions}
+        reductions = {reduction.name: reduction for grouping in groupings for reduction in grouping.reductions}
         counted = Reduction(self.size, pl.len(), "sum")
-        self._load = spill(aggregated(frame, keys, [*reductions.values(), *carried(self.source), counted]))
+        self._load = spill(aggregated(frame, keys, [*reductions.values(), *carried(source), counted]))
 
-    def of(self, member: Member, reductions: Sequence[Reduction]) -> pl.LazyFrame:
-        frame, keys = self._load(), member.columns.names
-        if len(self.flags) == 1:
-            return frame.select(*keys, *(reduction.name for reduction in reductions))
-        merged = [reduction._replace(expr=self._combined(reduction)) for reduction in reductions]
-        return aggregated(frame.filter((pl.col(self.bits) & self._bit(member.flag)) != 0), keys, merged)
+    def finish(self, grouping: _Grouping, run: Services) -> Rows:
+        member, group, columns, own = grouping
+        after = Builder(run.context, self.source.origins, self.source.identity)
+        reducer = Reducer(after)
+        reducer.reductions = list(own)
+        group.reduce(reducer, columns)
+        frame, reductions = self._load(), [*own, *carried(self.source)]
+        if len(self.flags) > 1:
+            merged = [reduction._replace(expr=self._combined(reduction)) for reduction in reductions]
+            frame = aggregated(frame.filter((pl.col(self.bits) & self._bit(member.flag)) != 0), columns.names, merged)
+        return after.finish(frame, after.lower(group.result), x.row_type(group.result))
 
     def rows_of(self, member: Member) -> int:
-        """How many rows reached a member's group."""
         return self._sizes[self.flags.index(member.flag)]
 
     @cached_property
@@ -132,47 +146,65 @@ class _Parts:
 
 
 def lower_together(context: Context, rows: Rows, members: Sequence[Member], spill: Spill) -> None:
-    """Aggregate `rows` for every member. Their chains have the same kinds of step in the same order."""
+    """Do every member's chain on `rows`. The chains have the same kinds of step in the same order."""
     b = _Remembering(context, rows)
-    current: list[v.Value] = [rows.row for _ in members]
-    for nodes in list(zip(*(member.chain for member in members), strict=True))[:-1]:
-        conditions = []
-        for n, (member, node) in enumerate(zip(members, nodes, strict=True)):
-            step = node.step
-            assert isinstance(step, Select | Filter)
-            b.turn_to(member, step.row, current[n])
-            if isinstance(step, Select):
-                row = b.keep(b.lower(step.result), full=True)
-                assert isinstance(row, v.Record)
-                current[n] = v.Record(row.fields)
+    for member in members:
+        member.row = rows.row
+    for level in range(len(members[0].chain) - bool(members[0].group)):
+        done: dict[int, tuple[Any, list[Context]]] = {}  # members may have a step in common
+        results = []
+        for member in members:
+            step, first = member.chain[level].step, len(member.contexts)
+            if id(step) in done:
+                member.contexts += done[id(step)][1]
             else:
-                conditions.append(b.name(b.expr(step.condition)))
-        _filter(b, members, conditions)
-    reductions: dict[int, Reduction] = {}
-    alike: dict[Any, list[Member]] = {}
-    for member, row in zip(members, current, strict=True):
-        b.turn_to(member, member.group.row, row)
-        member.columns = member.group.columns(b)
-        reducer = _PooledReducer(Builder(context, rows.origins, rows.identity), reductions)
-        member.group.reduce(reducer, member.columns)
-        member.reductions = reducer.reductions
-        combines = all(reduction.combine for reduction in member.reductions)
-        alike.setdefault((member.columns.names, None if combines else member.flag), []).append(member)
-    b.context = context
+                done[id(step)] = b.lower_step(member, step), member.contexts[first:]
+            results.append(done[id(step)][0])
+        if isinstance(members[0].chain[level].step, Filter):
+            _filter(b, members, results)
+        else:
+            for member, row in zip(members, results, strict=True):
+                member.row = v.Record(row.fields)
+    (_store_groups if members[0].group else _store_rows)(b, rows, members, spill)
+
+
+def _store_rows(b: "_Remembering", rows: Rows, members: Sequence[Member], spill: Spill) -> None:
+    def own_rows(member: Member, run: Services) -> Rows:
+        frame, type = load().filter(member.flag) if member.flag else load(), member.chain[-1].step.output
+        assert type is not None
+        return Builder(run.context, rows.origins, rows.identity).finish(frame, member.row, type)
+
+    names = [name for member in members for name in (*rows._replace(row=member.row).names(), member.flag) if name]
+    load = spill(keep(b.applied(rows.frame), list(dict.fromkeys(names)), b.context))
+    for member in members:
+        member.finish = partial(own_rows, member)
+
+
+def _store_groups(b: "_Remembering", rows: Rows, members: Sequence[Member], spill: Spill) -> None:
+    pool: dict[_Same, Reduction] = {}
+    alike: dict[Any, list[_Grouping]] = {}
+    for member in members:
+        assert member.group
+        columns = b.lower_step(member, member.group)
+        reducer = _PooledReducer(Builder(b.context, rows.origins, rows.identity), pool)
+        member.group.reduce(reducer, columns)
+        combines = all(reduction.combine for reduction in reducer.reductions)
+        grouping = _Grouping(member, member.group, columns, reducer.reductions)
+        alike.setdefault((columns.names, None if combines else member.flag), []).append(grouping)
     frame = b.applied(rows.frame)
-    frame = forked(frame) if len(alike) > 1 else frame
-    for together in alike.values():
-        parts = _Parts(b, rows, together)
-        parts.store(frame, spill)
-        for member in together:
-            member.parts = parts
+    source = rows._replace(frame=forked(frame) if len(alike) > 1 else frame)
+    for groupings in alike.values():
+        parts = _Parts(b.context, source, groupings, spill)
+        for grouping in groupings:
+            grouping.member.finish = partial(parts.finish, grouping)
+            grouping.member.grouped_rows = partial(parts.rows_of, grouping.member)
 
 
 def _filter(b: Builder, members: Sequence[Member], conditions: list[str]) -> None:
     """Apply one filter of each member, and drop the rows that none of them keeps."""
     if len(set(conditions)) == 1:
         b.keep_rows(pl.col(conditions[0]))
-    elif conditions:
+    else:
         flags = []
         for member, condition in zip(members, conditions, strict=True):
             kept = pl.col(condition).fill_null(False)
@@ -223,9 +255,14 @@ class _Remembering(Builder):
         self._columns: dict[_Same, pl.Expr] = {}
         self._member: Member
 
-    def turn_to(self, member: Member, variable: x.Var, row: v.Value) -> None:
-        self._member = member
-        self.variables[variable] = row
+    def lower_step(self, member: Member, step: Any) -> Any:
+        """What a member's step computes for each row: a new row, the name of a condition, or a group's columns."""
+        self._member, self.variables[step.row] = member, member.row
+        if isinstance(step, Group):
+            return step.columns(self)
+        if isinstance(step, Select):
+            return self.keep(self.lower(step.result), full=True)
+        return self.name(self.expr(step.condition))
 
     def column(self, expr: pl.Expr, *, full: bool = False) -> pl.Expr:
         if expr.meta.is_column() or (not full and expr.meta.is_literal()):
@@ -261,6 +298,8 @@ class _Remembering(Builder):
             return str(node.type), *map(_Same, v.columns_of(self.lower(node)))
         if isinstance(node, x.Var):
             return bound[node]
+        if isinstance(node, x.Call) and _has_effects(node):
+            return object()
         if isinstance(node, x.Let | x.Lambda):
             bound = bound | {variable: len(bound) + n for n, variable in enumerate(node.variables)}
         return type(node), node._detail(), *map(partial(self._key, bound=bound), node.children)

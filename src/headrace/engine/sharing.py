@@ -7,10 +7,11 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from headrace.engine.fusion import MOST_MEMBERS, Member, can_fuse
+from headrace.engine.fusion import MOST_MEMBERS, Member, can_fuse, has_effects, samples
 from headrace.formats.tables import FrameTable
 from headrace.plan.graph import Node, Stream, TypedPlan
 from headrace.plan.printer import show_step
+from headrace.steps.filter import Filter
 from headrace.steps.group import Group
 from headrace.steps.input import Input
 
@@ -35,7 +36,7 @@ class Variant(NamedTuple):
 
 
 class Family(NamedTuple):
-    """Chains from one stream that are aggregated in one pass, by the keys of their groups."""
+    """Chains from one stream that are done in one pass, by the keys of their last steps."""
 
     base: Stream
     members: dict[str, Member]
@@ -55,7 +56,7 @@ class Sharing:
         """No step named in `apart` is shared."""
         self.variants = variants
         self.nodes: dict[str, Node] = {}
-        self._bases: dict[str, str] = {}  # for each fused group, the step that its chain starts from
+        self._bases: dict[str, str] = {}  # for the end of each fused chain, the step that it starts from
         self.seeds: dict[str, int] = {}
         self.runs = Counter(key for variant in variants for key in variant.keys.values())
         self._shared: set[str] = set()
@@ -70,7 +71,7 @@ class Sharing:
         self.families = self._families(apart) if fuse else []
         self.members = {key: member for family in self.families for key, member in family.members.items()}
         self._bases = {key: family.base.step for family in self.families for key in family.members}
-        for key, node in self.nodes.items():  # a fused group is finished by each run, so what follows it is too
+        for key, node in self.nodes.items():  # a fused chain is finished by each run, so what follows it is too
             if key in self.members or any(stream.step not in self._shared for _, stream in node.inputs):
                 self._shared.discard(key)
         self.divisions = [self._divide(variant) for variant in variants]
@@ -98,38 +99,56 @@ class Sharing:
             ways = [
                 once[name]
                 and f"shared: done {'once' if once[name] == 1 else f'{once[name]:,} times'} for {count:,} runs",
-                passes[name] and f"fused: aggregated for {count:,} runs in {fused}",
+                passes[name] and f"fused: done for {count:,} runs in {fused}",
                 each[name] and ("done by each run" if each[name] == count else f"done by {each[name]:,} runs alone"),
             ]
             described[name] = "; ".join(way for way in ways if way)
         return described
 
     def _families(self, apart: Collection[str]) -> list[Family]:
+        fusable = {key for key, node in self.nodes.items() if node.name not in apart and can_fuse(node.step)}
+        # A chain ends at a group, or where its rows go to a step that cannot be fused.
+        ends = {stream.step for key, node in self.nodes.items() if key not in fusable for _, stream in node.inputs}
         alike: dict[tuple[Stream, str], list[list[str]]] = {}
         for key, node in self.nodes.items():
-            if isinstance(node.step, Group) and can_fuse(node.step):
-                chain, base = [key], node.inputs[0][1]
-                while can_fuse((above := self.nodes[base.step]).step) and not isinstance(above.step, Group):
-                    chain, base = [base.step, *chain], above.inputs[0][1]
-                if base.step in self._shared and node.name not in apart:
-                    shape = repr([(self.nodes[link].name, self.nodes[link].written.kind) for link in chain])
-                    alike.setdefault((base, shape), []).append(chain)
-        families: list[Family] = []
-        after_a_family: set[str] = set()
+            if key in fusable and (isinstance(node.step, Group) or (key in ends and key not in self._shared)):
+                base, chain = self._chain_to(key, fusable)
+                shape = repr([(self.nodes[link].name, self.nodes[link].written.kind) for link in chain])
+                alike.setdefault((base, shape), []).append(chain)
+        found = []
         for (base, _), chains in alike.items():
-            if len(chains) < 2 or self.behind([base.step]) & after_a_family:
-                continue
-            while len({chain[0] for chain in chains}) == 1:  # steps that all of them share run as they are
+            while len(chains) > 1 and len({chain[0] for chain in chains}) == 1:  # what all share runs as it is
                 base, chains = Stream(chains[0][0]), [chain[1:] for chain in chains]
-            if base.step not in self._shared:
-                continue
-            members = [(c[-1], Member([self.nodes[link] for link in c], self.seeds[c[-1]])) for c in chains]
-            after_a_family.update(key for key, _ in members)
-            families += [
-                Family(base, dict(members[start : start + MOST_MEMBERS]))
-                for start in range(0, len(members), MOST_MEMBERS)
-            ]
-        return families
+            steps = [self.nodes[link].step for link in chains[0]]
+            if (
+                len(chains) > 1
+                and base.step in self._shared
+                and (isinstance(steps[-1], Group) or any(map(samples, steps)))
+            ):
+                found.append((base, chains))
+        # Each run finishes its own part of a fused pass, so no other pass can start from it.
+        finished_apart = {chain[-1] for _, chains in found for chain in chains}
+        return [
+            Family(base, {chain[-1]: self._member(chain) for chain in chains[start : start + MOST_MEMBERS]})
+            for base, chains in found
+            if not self.behind([base.step]) & finished_apart
+            for start in range(0, len(chains), MOST_MEMBERS)
+        ]
+
+    def _chain_to(self, last: str, fusable: Collection[str]) -> tuple[Stream, list[str]]:
+        """The longest chain that ends at a step, and the stream that it starts from."""
+        chain, effects = [last], False
+        while True:
+            effects |= has_effects((first := self.nodes[chain[0]]).step)
+            base = first.inputs[0][1]
+            if base.step not in fusable or isinstance(
+                self.nodes[base.step].step, (Group, Filter) if effects else Group
+            ):
+                return base, chain
+            chain.insert(0, base.step)
+
+    def _member(self, chain: list[str]) -> Member:
+        return Member([self.nodes[link] for link in chain], self.seeds[chain[-1]])
 
     def _divide(self, variant: Variant) -> Division:
         plan, _, keys = variant
