@@ -12,6 +12,17 @@ ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 WATCHERS: list[Callable[[Path], None]] = []  # told of each file that is required, so that a sweep knows what a run read
 
 
+class Copy(type(Path())):  # type: ignore[misc]
+    """A temporary copy of something that is not a local file. It is shown as `label`."""
+
+    label: str | None = None
+
+
+def is_url(location: str) -> bool:
+    scheme, found, _ = location.partition("://")
+    return bool(found) and scheme.isalnum() and len(scheme) > 1
+
+
 def local_path(location: str, base: Path) -> Path:
     """The path that a location names. `\\` separates folders on every system."""
     if "\0" in location:
@@ -21,6 +32,8 @@ def local_path(location: str, base: Path) -> Path:
 
 def shown(path: Path) -> str:
     """A path as a message shows it: from the working folder, if it is inside it."""
+    if isinstance(path, Copy) and path.label:
+        return path.label
     absolute = Path(os.path.abspath(path))
     return str(absolute.relative_to(Path.cwd()) if absolute.is_relative_to(Path.cwd()) else absolute)
 

@@ -9,6 +9,7 @@ from headrace.dialects.native.project import Project
 from headrace.plan.checker import AlreadyReported, Checker
 from headrace.plan.diagnostics import HeadraceError
 from headrace.plan.environment import Settings
+from headrace.plan.masking import masked
 from headrace.plan.parameters import Parameters
 from headrace.plan.spans import Source
 from headrace.plan.spatial import crs_label, geometry_path
@@ -16,7 +17,7 @@ from headrace.plan.spatial import crs_label, geometry_path
 
 def bookmarks(project: Path | None = None) -> list[dict[str, Any]]:
     sections = Project.find(project).sections["bookmark"].values()
-    return [{"name": s.id, "location": s.text("location"), "summary": s.description} for s in sections]
+    return [{"name": s.id, "location": masked(s.text("location"), ()), "summary": s.description} for s in sections]
 
 
 def bookmark(name: str, project: Path | None = None) -> dict[str, Any]:

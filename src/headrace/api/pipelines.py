@@ -146,7 +146,8 @@ class Pipeline:
         return dialects.load(self.request._replace(parameters=parameters, part=part, evaluate=_constant), self.dialect)
 
     def checked(self, params: Mapping[str, Any] | None = None, part: int = 0) -> Checked:
-        program = self.program(params, part)
+        with masking(()):
+            program = self.program(params, part)
         settings = self.settings._replace(
             base=program.base, detect_types=self.settings.detect_types or program.detect_types
         )
@@ -154,8 +155,10 @@ class Pipeline:
         env.diagnostics += program.warnings
         env.deferred += ["the later pipelines of this file, each checked as it starts"] if program.has_next else []
         parameters = Parameters(program.parameters)
-        with masking(program.secrets):
+        env.secrets += program.secrets
+        with masking(env.secrets):
             plan = check_plan(program.plan, env, parameters)
+        program = program._replace(secrets=env.secrets)
         afterwards = None
         if program.afterwards:
             from headrace.api.postprocessing import checked_script

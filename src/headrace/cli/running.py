@@ -79,8 +79,11 @@ def print_run(run: "Run", as_json: bool) -> None:
     for before in run.earlier:
         print_run(before, False)
     kept = run.status == "succeeded"
-    for item in run.record["outputs"] if kept else ():
-        print(shown(run.folder / item["path"]))
+    sent = run.record.get("deliveries", [])
+    if kept and not any(item["location"] == "-" for item in sent):  # else the paths would be among the rows
+        databases = dict.fromkeys(item["location"] for item in sent if item["format"] == "sqlite")
+        for path in [*(item["path"] for item in run.record["outputs"]), *databases]:
+            print(shown(run.folder / path))
     sys.stdout.flush()
     written = [item for item in run.record["outputs"] if not item["details"].get("unchanged")]
     lines = [
@@ -90,14 +93,15 @@ def print_run(run: "Run", as_json: bool) -> None:
             for s in run.record["skipped"]
         ),
         *(("wrote" if kept else "would write", item["rows"], f"to {item['path']}") for item in written[:_MOST_LINES]),
+        *(("wrote" if kept else "would write", item["rows"], f"to {_destination(item)}") for item in sent),
     ]
     counts = [plural(rows, "row") for _, rows, _ in lines]
     width = max(map(len, counts), default=0)
     summary = [table([[verb, rows.rjust(width), where] for (verb, _, where), rows in zip(lines, counts, strict=True)])]
     if len(written) > _MOST_LINES:
         summary.append(f"and {plural(len(written) - _MOST_LINES, 'more file')}")
-    if len(written) < len(run.outputs):
-        summary.append(f"left {plural(len(run.outputs) - len(written), 'unchanged file')} untouched")
+    if len(written) < len(run.record["outputs"]):
+        summary.append(f"left {plural(len(run.record['outputs']) - len(written), 'unchanged file')} untouched")
     print(
         *filter(None, summary),
         *map(load_summary, run.waypoints),
@@ -105,6 +109,11 @@ def print_run(run: "Run", as_json: bool) -> None:
         sep="\n",
         file=sys.stderr,
     )
+
+
+def _destination(delivery: dict[str, Any]) -> str:
+    where = "standard output" if delivery["location"] == "-" else delivery["location"]
+    return f"{where} ({delivery['table']})" if delivery["table"] else where
 
 
 def load_summary(load: dict[str, Any]) -> str:

@@ -11,6 +11,7 @@ import polars as pl
 from headrace.engine.aside import set_aside
 from headrace.engine.locks import Lock
 from headrace.engine.transaction import STATE_FOLDER, Transaction
+from headrace.formats.deliveries import Delivery
 from headrace.formats.tables import Table
 from headrace.frames.context import Context
 from headrace.frames.reducers import Reduction, aggregated
@@ -78,7 +79,7 @@ class Compiler:
         self.readings: list[Reading] = []
         self.writings: list[Writing] = []
         self.replaced: list[Path] = []
-        self.commits: list[Callable[[], object]] = []
+        self.commits: list[Delivery] = []
         self.skippings: list[Skipping] = []
         self._consumers = plan.consumers()
         self._streams: dict[Stream, Rows] = {}
@@ -184,8 +185,8 @@ class Compiler:
     def replace_folder(self, folder: Path) -> None:
         self.replaced.append(self.output_folder / folder)
 
-    def on_commit(self, action: Callable[[], object]) -> None:
-        self.commits.append(action)
+    def on_commit(self, delivery: Delivery) -> None:
+        self.commits.append(delivery)
 
     def writing(self, name: str, target: Path, format: str, tally: Tally, details: Mapping[str, Any]) -> None:
         self.writings.append(Writing(self.step, name, target, format, tally, details))

@@ -24,6 +24,7 @@ from headrace.engine.threads import in_background
 from headrace.engine.transaction import Transaction
 from headrace.engine.tuning import streaming_budget
 from headrace.extras import require
+from headrace.formats.deliveries import send_all
 from headrace.frames.context import Context
 from headrace.plan.declarations import Kind
 from headrace.plan.diagnostics import Code, Diagnostic, HeadraceError, Outdated, error
@@ -77,8 +78,7 @@ class Execution:
             run = Run(self.folder, record, self.options.secrets)
             if not self.options.dry_run:
                 _store(run.record, self.transaction.stage(records_folder(self.folder) / f"{self.id}.json", turn=100))
-                for action in self.compiler.commits:
-                    action()
+                send_all(self.compiler.commits)
                 self.transaction.commit()
                 for folder in self.compiler.replaced if self.options.limit is None else ():
                     folders.prune(folder)
@@ -121,7 +121,8 @@ class Execution:
                 Code.DATA, f"{rejected:,} rows were rejected, more than the {self.options.max_rejected:,} allowed"
             )
         self._refuse_to_overwrite_inputs()  # a split writer knows its files only now
-        folders.replace_folders(self.compiler.replaced, self.transaction, remove=self.options.limit is None)
+        kept = {os.path.abspath(delivery.path) for delivery in self.compiler.commits if delivery.path}
+        folders.replace_folders(self.compiler.replaced, self.transaction, kept, remove=self.options.limit is None)
         staged = [self._staged(writing.target) for writing in self.compiler.writings]
         self.checksums |= {path: checksum(path) for path in staged if path not in self.checksums}
 
@@ -157,6 +158,11 @@ class Execution:
         for folder in self.compiler.replaced:
             folders.refuse_if_needed(folder, files)
         inputs = set(map(os.path.realpath, files))
+        for delivery in self.compiler.commits:
+            if delivery.path and not delivery.may_be_input and os.path.realpath(delivery.path) in inputs:
+                at = self.plan.nodes[delivery.step].written.span
+                hint = "if a table in it is to be written, say how with the option `mode`"
+                raise error(Code.OUTPUT, f"`{delivery.location}` is one of this run's inputs", at, help=hint)
         for writing in self.compiler.writings:
             if os.path.realpath(self.folder / writing.target) in inputs:
                 at = self.plan.nodes[writing.step].written.span
@@ -241,12 +247,17 @@ class Execution:
                 if s.tally.rows
             ],
             "outputs": self._outputs() if status in ("succeeded", "dry run") else [],
+            "deliveries": [item.to_json() for item in compiler.commits if status in ("succeeded", "dry run")],
             "waypoints": compiler.loads if status in ("succeeded", "dry run") else [],
             "diagnostics": [item.to_json() for item in (*self.plan.warnings, *self.context.warnings, *errors)],
         }
 
     def _file(self, path: Path) -> dict[str, Any]:
-        return {"path": os.path.abspath(path), "size": size_of(path), "checksum": self.checksums.get(path)}
+        return {
+            "path": getattr(path, "label", None) or os.path.abspath(path),
+            "size": size_of(path),
+            "checksum": self.checksums.get(path),
+        }
 
     def _outputs(self) -> list[dict[str, Any]]:
         names = [writing.name for writing in self.compiler.writings]

@@ -22,10 +22,12 @@ def refuse_if_needed(folder: Path, inputs: Iterable[Path]) -> None:
             raise error(Code.OUTPUT, message, help="write to a folder that holds only results")
 
 
-def replace_folders(folders: Iterable[Path], transaction: Transaction, remove: bool) -> None:
+def replace_folders(folders: Iterable[Path], transaction: Transaction, kept: set[str], remove: bool) -> None:
     """Leave untouched the files whose content is the same, and with `remove`, delete those that were not written."""
     for path in {parent / name for folder in folders for parent, names in _walk(folder) for name in names}:
         staged = transaction.staged(path)
+        if os.path.abspath(path).removesuffix("-wal").removesuffix("-shm") in kept:  # a database, written in place
+            continue
         if staged and staged.is_file() and path.is_file() and filecmp.cmp(staged, path, shallow=False):
             transaction.unstage(path)
         elif staged is None and remove and not any(map(transaction.staged, path.parents)):

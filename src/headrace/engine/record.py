@@ -49,6 +49,11 @@ class Run:
     def __init__(self, folder: Path, record: dict[str, Any], secrets: Sequence[str] = ()) -> None:
         self.folder = folder
         self.outputs = {item["name"]: Output(**{**item, "path": folder / item["path"]}) for item in record["outputs"]}
+        for item in record.get("deliveries", ()):
+            if item["format"] == "sqlite":
+                details = {"options": {"table": item["table"]}}
+                table = Output(item["table"], folder / item["location"], "sqlite", item["rows"], 0, None, details)
+                self.outputs.setdefault(table.name, table)
         self.record = record = masked(record, secrets)
         self.earlier: list[Run] = []  # the runs of the pipelines before this one in the same file
         self.waypoints: list[dict[str, Any]] = record.get("waypoints", [])

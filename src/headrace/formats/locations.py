@@ -5,10 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from headrace.files import local_path, require_file, shown
+from headrace.files import is_url, local_path, require_file, shown
 from headrace.formats import Format, format_named, format_of, option_value, options_for
 from headrace.formats.tables import Table
-from headrace.plan.diagnostics import Code, HeadraceError, error, warning
+from headrace.plan.diagnostics import Code, Diagnostic, HeadraceError, error, warning
+from headrace.plan.masking import masked
 from headrace.plan.spans import Place
 from headrace.plan.types import OPEN_ROW
 
@@ -41,6 +42,9 @@ def open_table(location: str, base: Path, options: Mapping[str, Any], ignored: I
             for key, default in zip((name.replace("_", "-") for name in Finding._fields), Finding(), strict=True)
         ]
     )
+    if (server := server_format(location)) and server.reader:
+        table = server.reader(location, **options_for(server.reader, options, f"the {server.name} reader", ignored))
+        return _together(table.name, [table], attributes, [])
     name, paths = files_at(location, base, finding, format)
     skipped = {entry["path"] for entry in _listed(options, "skip-files", "path")}
     paths, sheets = [path for path in paths if shown(path) not in skipped], _listed(options, "skip-sheets", "number")
@@ -62,6 +66,15 @@ def open_table(location: str, base: Path, options: Mapping[str, Any], ignored: I
         if not finding.allow_no_files:
             raise error(Code.INPUT, f"no file matches `{name}`", help="if that is no mistake, set `allow-no-files`")
         warnings.append(warning(Code.INPUT, f"no file matches `{name}`"))
+    return _together(name, tables, attributes, warnings)
+
+
+def server_format(location: str) -> Format | None:
+    """The format of the database server that a location names, if it names one."""
+    return format_named("postgres") if location.lower().startswith(("postgresql://", "postgres://")) else None
+
+
+def _together(name: str, tables: list[Table], attributes: dict[str, str], warnings: list[Diagnostic]) -> Table:
     if len(tables) == 1 and not attributes and not warnings:
         return tables[0]
     from headrace.formats.many import ManyTable
@@ -81,6 +94,11 @@ def _listed(options: dict[str, Any], key: str, field: str) -> list[dict[str, Any
 
 def files_at(location: str, base: Path, finding: Finding, format: Format | None) -> tuple[str, Sequence[Path]]:
     """The files that a location stands for, and a name for them all. A file that exists is never a pattern."""
+    if location == "-" or is_url(location):
+        from headrace.formats.remote import fetch
+
+        inside = "**/" * finding.recursive + (finding.files or "*")
+        return masked(location, ()), fetch(location, inside, finding.ignore_case)
     path = local_path(location, base)
     if os.path.isfile(path) or _is_store(path):
         return shown(path), [path]

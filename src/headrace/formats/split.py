@@ -7,6 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
+from headrace.files import is_url
 from headrace.formats.spool import KEY, Spool
 from headrace.formats.tables import Writer
 from headrace.frames.builder import Builder
@@ -31,7 +32,7 @@ def name_problem(name: str | None) -> str | None:
     """Why a file cannot have this name, as the end of a sentence."""
     if name is None or name.replace("\\", "/").rpartition("/")[2].strip() in ("", "."):
         return "names no file"
-    if _OUTSIDE.search(name.replace("\\", "/")):
+    if _OUTSIDE.search(name.replace("\\", "/")) or is_url(name):
         return "is not a name inside the output folder"
     if re.search(r"[\x00-\x1f]", name) or (os.name == "nt" and _NOT_ON_WINDOWS.search(tidied(name))):
         return "has characters that a file's name cannot have"

@@ -69,8 +69,8 @@ class Services(Protocol):
     def replace_folder(self, folder: Path) -> None:
         """If the run succeeds, have a folder hold just what the run wrote there. Unchanged files stay untouched."""
 
-    def on_commit(self, action: Callable[[], object]) -> None:
-        """Do something that cannot be staged, once all rows have flowed and just before files are put in place."""
+    def on_commit(self, delivery: Any) -> None:
+        """Send a `formats.deliveries.Delivery` if the run succeeds, just before files are put in place."""
 
     def withdraw(self, target: Path) -> None:
         """Take back a staged output, and delete the file that it would have replaced."""

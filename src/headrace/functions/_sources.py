@@ -21,6 +21,7 @@ from headrace.plan import types as t
 from headrace.plan.checker import AlreadyReported, Checker, Lazy, Scope, sound
 from headrace.plan.diagnostics import Code, did_you_mean, error, plural, warning
 from headrace.plan.environment import Bookmark
+from headrace.plan.masking import passwords_in
 from headrace.plan.spans import Place
 from headrace.plan.spans import Source as Text
 from headrace.plan.spatial import Geometry, crs_of, geometry_path, type_at
@@ -192,6 +193,9 @@ def _open(c: Checker, bookmark: Bookmark, options: dict[str, Any]) -> Table:
     if not set(location) & set(".*?/\\") and location != "-" and not os.path.exists(bookmark.base / location):
         hint = did_you_mean(location, [*c.env.library.bookmark_names(), *inputs])
         raise error(Code.INPUT, f"there is no bookmark or file `{location}`", bookmark.span, help=hint)
+
+    if location not in bookmark.span.source.text:  # it was put together, so its password may stand somewhere alone
+        c.env.secrets += passwords_in(location)
 
     def ignored(key: str) -> bool:
         if key in bookmark.options:

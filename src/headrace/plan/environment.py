@@ -108,7 +108,7 @@ class Environment:
         self.diagnostics: list[Diagnostic] = []
         self.deferred: list[str] = []  # what the check had to leave for the run
         self.started = time.time()  # what `now()` gives
-        self.secrets: list[str] = []  # the passwords met in locations
+        self.secrets: list[str] = []  # the dialect's, and the passwords met in locations
         self.expanded = 0  # expression nodes checked so far
         self.kept: dict[Any, Any] = {}  # what functions share for the life of the plan
         self._define = define

@@ -1,5 +1,6 @@
 """Keeping sensitive values out of what is shown and stored."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -9,14 +10,28 @@ from headrace.plan.diagnostics import HeadraceError
 MASK = "***"
 _OURS = frozenset({"id", "status", "started", "versions", "severity", "code", "format", "checksum", "kind", "mode"})
 
+# A URL's password, even if the text was cut short in it, and the parameters of a URL that act as one.
+_IN_URLS = re.compile(
+    r"""(://[^\s:/@'"]*:)([^\s/]+(?=@)|[^\s/@'"]+(?=\.\.\.))"""
+    r"""|([?&](?:[\w-]*(?:password|token|signature|secret|credential|api[_-]?key)|sig|key)=)([^\s&'"`]+)""",
+    re.IGNORECASE,
+)
+
 Data = TypeVar("Data")
 
 
 def masked(data: Data, secrets: Collection[str]) -> Data:
-    """Text, or any nesting of lists, dicts and named tuples, with each secret replaced wherever it appears."""
+    """Text, or any nesting of lists, dicts and named tuples, with each secret replaced wherever it appears.
+
+    The password in a URL is always a secret.
+    """
     spellings = {form for secret in secrets if secret for form in (secret, secret.replace("\\", "/"))}
-    result: Data = _masked(data, sorted(spellings, key=len, reverse=True)) if spellings else data
+    result: Data = _masked(data, sorted(spellings, key=len, reverse=True))
     return result
+
+
+def passwords_in(location: str) -> list[str]:
+    return [found[2] or found[4] for found in _IN_URLS.finditer(location)]
 
 
 @contextmanager
@@ -33,9 +48,10 @@ def _masked(data: Any, secrets: list[str]) -> Any:
     if isinstance(data, str):
         for secret in secrets:
             data = data.replace(secret, MASK)
-        return data
+        return _IN_URLS.sub(lambda found: (found[1] or found[3]) + MASK, data) if ":" in data or "=" in data else data
     if isinstance(data, Mapping):
-        return {key: part if key in _OURS else _masked(part, secrets) for key, part in data.items()}
+        ours = _OURS if secrets else _OURS | {"outputs"}  # there may be very many, and none is a URL
+        return {key: part if key in ours else _masked(part, secrets) for key, part in data.items()}
     if hasattr(data, "_asdict"):
         return type(data)(**_masked(data._asdict(), secrets))
     return type(data)(_masked(part, secrets) for part in data) if isinstance(data, list | tuple) else data

@@ -1,11 +1,14 @@
 import posixpath
+import re
 import sys
 from pathlib import Path
 from typing import Any
 
-from headrace.files import shown
+from headrace.files import is_url, shown
 from headrace.formats import Format, format_named, format_of, options_for
 from headrace.formats.compression import without_compression
+from headrace.formats.deliveries import STANDARD, Delivery, deliver
+from headrace.formats.locations import server_format
 from headrace.formats.split import name_problem, tidied, write_split
 from headrace.formats.tables import Writer, staged
 from headrace.frames.builder import Builder
@@ -17,6 +20,7 @@ from headrace.plan.check import StepChecker
 from headrace.plan.checker import AlreadyReported, Lazy, sound
 from headrace.plan.declarations import Kind, Step
 from headrace.plan.diagnostics import Code, HeadraceError, error, warning
+from headrace.plan.masking import passwords_in
 from headrace.plan.spatial import geometry_path, retyped
 from headrace.plan.splitting import Split, Way, whole
 from headrace.plan.typed import Typed, convert, literal, row_type
@@ -30,6 +34,7 @@ class Save(Step):
     Parameters:
         name: The file's name; the step's name by default. An extension picks the format, and is added if missing.
             `.gz` or `.zst` after it compresses a text format. A name that varies by row gives a file for each value.
+            `-` is standard output, and an `s3://` or `postgresql://` URL is written once the run has succeeded.
         format: The format. The default is `--format`, or else `csv`; for rows with a geometry, `geopackage`.
         options: The format's options, as a struct.
         replace-folder: A folder inside the output folder, or `true` for that itself. After a run that succeeds it holds
@@ -75,17 +80,26 @@ class Save(Step):
         self.folder = _replaced(replace_folder)
         if self.folder is not None or self.names is not None:
             self.takes_changes = False  # else a file would lose the records that did not change
-        if self.names is None:
+        self.elsewhere = self.names is None and (known == STANDARD or is_url(known))
+        if self.elsewhere:
+            self.file = _destination(c, known, self._format)
+        elif self.names is None:
             known = posixpath.normpath(known.replace("\\", "/"))
             if problem := name_problem(known):
                 raise error(Code.OUTPUT, f"`{known}` {problem}", help="choose the folder with `--output`")
-            self.file = _claimed(c, self._file_for(known), computed=bool(name and isinstance(name.syntax, s.Call)))
+            self.file = self._file_for(known)
         else:
             self.kind = Kind.KEYED
         if content.broken:
             raise AlreadyReported
         assert self._format.writer
         arguments = options_for(self._format.writer, options or {}, f"the {self.format} writer")
+        if self.names is None and hasattr(self._format.writer, "deliver"):
+            table = arguments.setdefault("table", None if self.elsewhere else Path(self.file).stem)
+            c.claim(f"{self.file} {table}".casefold(), f"the table `{table}`")
+        elif self.names is None:
+            computed = bool(name and isinstance(name.syntax, s.Call)) and not self.elsewhere
+            self.file = _claimed(c, self.file, computed)
         spatial = getattr(self._format.writer, "takes_geometry", False)
         self.written = content if spatial else retyped(content, lambda _: t.TEXT)
         self.writer: Writer = self._format.writer(self.written, **arguments)
@@ -94,6 +108,8 @@ class Save(Step):
         bare, compression = without_compression(name)
         if compression and not self._format.is_text:
             raise error(Code.OUTPUT, f"only text formats go inside `{compression}`, and `{self.format}` is not one")
+        if not self._format.extensions:
+            raise error(Code.OUTPUT, f"the format `{self.format}` needs a URL for its name")
         if not self.exact_name and not bare.lower().endswith(self._format.extensions):
             name = bare + self._format.extensions[0] + compression
         if self.folder and not name.startswith(self.folder + "/"):
@@ -107,6 +123,8 @@ class Save(Step):
     def split(self) -> Split:
         if self.names is not None:
             return whole("any row may belong in any of its files")
+        if self.elsewhere or hasattr(self.writer, "deliver"):
+            return whole("its rows are sent in one go")
         if self.skip_empty:
             return whole("it writes no file unless there are rows")
         return Split(Way.PIECES) if self.writer.continued() else whole("such a file cannot be written in pieces")
@@ -126,6 +144,15 @@ class Save(Step):
         b = Builder.over(rows, self.row, run.context)
         if self.written != rows.type or self.content is not self.row:
             rows = rows._replace(row=b.keep(b.lower(convert(self.content, self.written)), full=True), type=self.written)  # type: ignore[arg-type]
+        if self.elsewhere:
+            deliver(run, self.writer, rows._replace(frame=b.applied(rows.frame)), self.file, self.format)
+            return
+        if self.names is None and hasattr(self.writer, "deliver"):
+            database: Any = self.writer
+            path = (run.output_folder / self.file).absolute()
+            delivery = Delivery(run.step, self.file, self.format, database.table, path, database.told_how)
+            database.deliver(run, rows._replace(frame=b.applied(rows.frame)), str(path), delivery)
+            return
         if self.names is None:
             writer = (run.part and self.writer.continued()) or self.writer
             writer.write(run, rows._replace(frame=b.applied(rows.frame)), stage(self.file, rows.tally))
@@ -186,6 +213,20 @@ def _claimed(c: StepChecker, file: str, computed: bool) -> str:
     return candidate
 
 
+def _destination(c: StepChecker, location: str, format: Format) -> str:
+    """A name that is not a file's."""
+    if location not in c.span.source.text:
+        c.env.secrets += passwords_in(location)
+    if not server_format(location):
+        if location != STANDARD and not re.fullmatch(r"s3://[^/]+/.*[^/]", location):
+            raise error(Code.OUTPUT, "the URLs that can be written are `s3://bucket/key` and `postgresql://...`")
+        if hasattr(format.writer, "deliver") or format.name == "shapefile":
+            raise error(Code.OUTPUT, f"the format `{format.name}` can be written only in the output folder")
+        if without_compression(location)[1] and not format.is_text:
+            raise error(Code.OUTPUT, f"only text formats can be compressed, and `{format.name}` is not one")
+    return location
+
+
 def _ending(name: s.Expr) -> str:
     """A name that ends as this expression's values do, as far as its text shows."""
     while isinstance(name, s.Call) and name.name == "+":
@@ -198,7 +239,7 @@ def _usual_format(row: t.Struct) -> str:
 
 
 def _format_for(name: str, given: str | None, default: str) -> Format:
-    chosen = format_named(given) if given else format_of(name) or format_named(default)
+    chosen = server_format(name) or (format_named(given) if given else format_of(name) or format_named(default))
     if chosen.writer is None:
         raise error(Code.OUTPUT, f"the format `{chosen.name}` can be read but not written")
     return chosen

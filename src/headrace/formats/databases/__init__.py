@@ -1,0 +1,8 @@
+"""SQLite and PostgreSQL, through their Arrow drivers."""
+
+from headrace.formats import Format, declare
+from headrace.formats.databases.postgres import PostgresTable, PostgresWriter
+from headrace.formats.databases.sqlite import SqliteTable, SqliteWriter
+
+declare(Format("sqlite", (".sqlite", ".sqlite3", ".db"), SqliteTable, SqliteWriter))
+declare(Format("postgres", (), PostgresTable, PostgresWriter))

@@ -1,0 +1,123 @@
+"""PostgreSQL."""
+
+from collections.abc import Iterable
+
+import polars as pl
+
+from headrace.formats.databases.connection import Connection, quoted
+from headrace.formats.databases.tables import BYTES, DatabaseTable, DatabaseWriter, bare_query, distinct_names
+from headrace.plan import types as t
+from headrace.plan.diagnostics import Code, error
+from headrace.plan.masking import masked
+
+_TYPES: dict[str, t.Type] = {
+    "smallint": t.INTEGER, "integer": t.INTEGER, "bigint": t.INTEGER, "double precision": t.FLOATING,
+    "real": t.FLOATING, "boolean": t.BOOL, "text": t.TEXT, "date": t.DATE, "bytea": BYTES,
+    "timestamp without time zone": t.Timestamp(), "timestamp with time zone": t.Timestamp("UTC"),
+}  # fmt: skip
+_MAX_NAME_BYTES = 63  # the server would cut a longer one short
+
+
+def _connect(address: str, code: Code) -> Connection:
+    return Connection("postgresql", address, masked(address, ()), code)
+
+
+def _columns(connection: Connection, source: str) -> list[tuple[str, str]]:
+    """The name and type of each column of a query, without running it."""
+    nulls = f"(SELECT none.* FROM (SELECT) one LEFT JOIN (SELECT * FROM ({source}) q LIMIT 0) none ON true)"
+    names = connection.frame(f"SELECT json_object_keys(row_to_json(z.*)) FROM {nulls} z").to_series().to_list()
+    numbered = [f"c{n}" for n in range(len(names))]
+    types = ", ".join(f"pg_typeof({column})::text AS {column}" for column in numbered)
+    return list(
+        zip(names, connection.frame(f"SELECT {types} FROM {nulls} z({', '.join(numbered)})").row(0), strict=True)
+    )
+
+
+def _cell(column: str, declared: str) -> tuple[str, t.Type]:
+    """How to select a column, and its type here."""
+    if declared in ("json", "jsonb"):
+        return f"btrim(translate({column}::text, E'\\n\\r\\t', '   '))", t.JSON
+    if declared == "real":
+        return f"{column}::text::float8", t.FLOATING  # so that 0.1 stays 0.1
+    if declared in _TYPES:
+        return column, _TYPES[declared]
+    if declared.endswith("[]"):  # it may have any number of dimensions
+        return f"to_json({column})::text", t.JSON
+    return f"{column}::text", t.TEXT
+
+
+class PostgresTable(DatabaseTable):
+    """A table or query at a `postgresql://` location. Arrays are Json; `numeric` and other such types are exact Text.
+
+    Parameters:
+        table: A table or view, as `name` or `schema.name`.
+        query: A `SELECT` statement, in place of `table`. It runs in a read-only transaction.
+    """
+
+    fetching = {"adbc.postgresql.batch_size_hint_bytes": str(4 << 20)}
+
+    def __init__(self, address: str, *, table: str | None = None, query: str | None = None) -> None:
+        if not isinstance(address, str) or not (table or query):
+            raise error(Code.ARGUMENT, "PostgreSQL needs a `postgresql://` location, and the option `table` or `query`")
+        self._address, self.name = address, masked(address, ()) + (f" ({table})" if table else "")
+        source = bare_query(table, query) or f"SELECT * FROM {quoted(*(table or '').split('.', 1))}"
+        with self.connect() as connection:
+            columns = _columns(connection, source)
+        names = distinct_names([name for name, _ in columns], self.name)
+        cells = [_cell(f"c{n}", declared) for n, (_, declared) in enumerate(columns)]
+        self.type = t.Struct({name: type.or_null() for name, (_, type) in zip(names, cells, strict=True)})
+        selected = ", ".join(f"{sql} AS c{n}" for n, (sql, _) in enumerate(cells))
+        self.sql = f"SELECT {selected} FROM ({source}) q({', '.join(f'c{n}' for n in range(len(cells)))})"
+
+    def connect(self) -> Connection:
+        connection = _connect(self._address, Code.INPUT)
+        connection.execute("SET TRANSACTION READ ONLY")
+        return connection
+
+
+class PostgresWriter(DatabaseWriter):
+    """A table at a `postgresql://` location. Lists are JSON.
+
+    Parameters:
+        table: The table, as `name` or `schema.name`.
+        mode: If the table exists: stop (`create`), `replace` it, `refill` it and keep its definition, or `append`.
+    """
+
+    column_types = {type: name for name, type in _TYPES.items() if name != "real"} | {t.JSON: "json"}
+
+    def __init__(self, row: t.Struct, *, table: str | None = None, mode: str = "create") -> None:
+        if not table:
+            raise error(Code.ARGUMENT, "writing to PostgreSQL needs the option `table`")
+        super().__init__(row, table, mode)
+        for name in (*self.leaves, *table.split(".", 1)):
+            if len(name.encode()) > _MAX_NAME_BYTES:
+                raise error(
+                    Code.OUTPUT, f"PostgreSQL's names have at most {_MAX_NAME_BYTES} bytes, and `{name}` has more"
+                )
+
+    def connect(self, address: str) -> Connection:
+        return _connect(address, Code.OUTPUT)
+
+    def put(self, connection: Connection, table: str, batches: Iterable[pl.DataFrame]) -> None:
+        parts = table.split(".", 1)
+        name = quoted(*parts)
+        found = f"SELECT to_regclass(convert_from(decode('{name.encode().hex()}', 'hex'), 'UTF8')) IS NOT NULL"
+        if self.make_ready(connection, name, connection.frame(found).item()):
+            for batch in self.named(batches):
+                connection.append(batch, *parts)
+            return
+        # Rows arrive in binary, which must match the columns' types exactly, so the server converts them from a copy.
+        declared = dict(_columns(connection, f"SELECT * FROM {name}"))
+        connection.execute(f"CREATE TEMPORARY TABLE headrace_rows ({self.definition()})")
+        for batch in self.named(batches):
+            connection.append(batch, "pg_temp", "headrace_rows")
+        cells = [quoted(column) + _cast(type, declared.get(column, "text")) for column, type in self.stored.items()]
+        columns = ", ".join(map(quoted, self.stored))
+        connection.execute(f"INSERT INTO {name} ({columns}) SELECT {', '.join(cells)} FROM pg_temp.headrace_rows")
+        connection.execute("DROP TABLE pg_temp.headrace_rows")
+
+
+def _cast(type: t.Type, declared: str) -> str:
+    """Text is parsed as the column's type. A cast to a type of text or bits would cut it short, so there is none."""
+    parsed = type in (t.TEXT, t.JSON) and not declared.startswith(("text", "character", "bit"))
+    return f"::text::{declared}" if parsed else ""

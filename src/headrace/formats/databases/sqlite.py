@@ -1,0 +1,152 @@
+"""SQLite."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from headrace.files import shown
+from headrace.formats.databases.connection import Connection, quoted
+from headrace.formats.databases.tables import BYTES, DatabaseTable, DatabaseWriter, bare_query, distinct_names
+from headrace.frames.values import dtype_of
+from headrace.plan import types as t
+from headrace.plan.diagnostics import Code, did_you_mean, error, listing
+from headrace.plan.spans import Place
+
+_SAMPLE_ROWS = 1000
+_PATIENCE = "PRAGMA busy_timeout = 30000"
+# The driver takes its types from the first rows, so one row of these goes first.
+_EXAMPLES = {t.INTEGER: "0", t.FLOATING: "0.5", t.TEXT: "''", BYTES: "x'00'"}
+_AS_TEXT = (
+    "CASE typeof({0}) WHEN 'text' THEN {0} WHEN 'blob' THEN lower(hex({0})) WHEN 'real' THEN CASE WHEN "
+    "CAST(printf('%!.15g', {0}) AS REAL) = {0} THEN printf('%!.15g', {0}) ELSE printf('%!.17g', {0}) END "
+    "ELSE CAST({0} AS TEXT) END"
+)
+
+
+class SqliteTable(DatabaseTable):
+    """A table or query of a SQLite file. A column has the type that its values share, and is Text if they differ.
+
+    Parameters:
+        table: A table or view. It may be left out if there is just one table.
+        query: A `SELECT` statement, in place of `table`.
+        all-text: Give every value as Text, and bytes in hexadecimal.
+    """
+
+    fetching = {"adbc.sqlite.query.batch_rows": "50000"}
+
+    def __init__(
+        self, path: Path, *, table: str | None = None, query: str | None = None, all_text: bool = False
+    ) -> None:
+        self.path, self.name, self.files, self.untyped = path, shown(path), [path], all_text
+        with self.connect() as connection:
+            source = bare_query(table, query) or f"SELECT * FROM {quoted(self._table(connection, table))}"
+            names = distinct_names(connection.frame(f"SELECT * FROM ({source}) LIMIT 0").columns, self.name)
+            columns = [f"c{n}" for n in range(len(names))]
+            # With a limit of its own, a query keeps its order inside another.
+            prefix = f"WITH headrace_rows({', '.join(columns)}) AS (SELECT * FROM ({source}) LIMIT -1) "
+            types = [t.TEXT] * len(names) if all_text else _types(connection, prefix, columns)
+        self.type = t.Struct({name: type.or_null() for name, type in zip(names, types, strict=True)})
+        cells = [_AS_TEXT.format(c) if type == t.TEXT else c for c, type in zip(columns, types, strict=True)]
+        examples = [f"{_EXAMPLES[type]} AS {c}" for c, type in zip(columns, types, strict=True)]
+        self.sql = f"{prefix}SELECT {', '.join(examples)} UNION ALL SELECT {', '.join(cells)} FROM headrace_rows"
+
+    def connect(self) -> Connection:
+        connection = Connection("sqlite", f"{self.path.absolute().as_uri()}?mode=ro", self.name, Code.INPUT)
+        connection.frame(_PATIENCE)
+        return connection
+
+    def _table(self, connection: Connection, wanted: str | None) -> str:
+        kinds = "'table', 'view'" if wanted else "'table'"
+        listed = f"SELECT name FROM sqlite_master WHERE type IN ({kinds}) AND name NOT LIKE 'sqlite!_%' ESCAPE '!'"
+        names: list[str] = connection.frame(listed).to_series().to_list()
+        found = [name for name in names if wanted is None or name.casefold() == wanted.casefold()]
+        if len(found) != 1:
+            message = (
+                f"there is no table `{wanted}`" if wanted else "say what to read with the option `table` or `query`"
+            )
+            causes = [f"the database has {listing(names)}"]
+            raise error(Code.INPUT, message, Place(self.name), causes=causes, help=did_you_mean(wanted or "", names))
+        return found[0]
+
+    def frames(self, connection: Connection) -> Iterator[pl.DataFrame]:
+        frames: Any = super().frames(connection)
+        try:
+            first = next(frames)
+            if first.dtypes != [dtype_of(type) for type in self.type.fields.values()]:
+                raise error(Code.DATA, "the types of these values changed after the check", Place(self.name))
+            yield first.slice(1)
+            yield from frames
+        finally:
+            frames.close()
+
+
+def _types(connection: Connection, prefix: str, columns: list[str]) -> list[t.Type]:
+    """Any value may be of any type, whatever its column declares. Widen until no row has one that does not fit."""
+    kinds: list[set[str]] = [set() for _ in columns]
+    seen, rows = ", ".join(f"group_concat(DISTINCT typeof({column})) AS {column}" for column in columns), "1"
+    while True:
+        sql = f"{prefix}SELECT {seen} FROM (SELECT * FROM headrace_rows WHERE {rows} LIMIT {_SAMPLE_ROWS})"
+        found = connection.frame(sql).row(0)
+        kinds = [known | set((new or "").split(",")) - {"", "null"} for known, new in zip(kinds, found, strict=True)]
+        misfits = [test.format(c) for c, known in zip(columns, kinds, strict=True) if (test := _misfit(known))]
+        if not any(found) or not misfits:
+            return [_type(known) for known in kinds]
+        rows = _any(misfits)
+
+
+def _any(tests: list[str]) -> str:
+    """As a balanced tree, since SQLite limits an expression's depth."""
+    half = len(tests) // 2
+    return f"({_any(tests[:half])} OR {_any(tests[half:])})" if half else tests[0]
+
+
+def _type(kinds: set[str]) -> t.Type:
+    if kinds == {"integer"} or kinds == {"blob"}:
+        return t.INTEGER if "integer" in kinds else BYTES
+    return t.FLOATING if "real" in kinds and kinds <= {"integer", "real"} else t.TEXT
+
+
+def _misfit(kinds: set[str]) -> str | None:
+    """A test for the values that the type for these kinds would not hold. Text and bytes sort above any number."""
+    tests = {t.INTEGER: "typeof({0}) NOT IN ('integer', 'null')", t.FLOATING: "+{0} >= ''", BYTES: "+{0} < x''"}
+    return tests.get(_type(kinds)) if kinds else "{0} NOTNULL"
+
+
+class SqliteWriter(DatabaseWriter):
+    """A table in a SQLite file, whose other tables are kept. Dates are ISO 8601 text, and lists are JSON.
+
+    Parameters:
+        table: The table's name. The default is the file's.
+        mode: If the table exists: `replace` it, `refill` it and keep its definition, `append`, or stop (`create`).
+    """
+
+    column_types = {t.INTEGER: "INTEGER", t.FLOATING: "REAL", t.BOOL: "INTEGER", BYTES: "BLOB"}
+    column_types |= {t.TEXT: "TEXT", t.JSON: "TEXT"}
+
+    def __init__(self, row: t.Struct, *, table: str | None = None, mode: str | None = None) -> None:
+        super().__init__(row, table, mode or "replace")
+        self.told_how = mode is not None
+
+    def reading_options(self) -> dict[str, Any]:
+        return {"table": self.table or "rows"}
+
+    def connect(self, address: str) -> Connection:
+        Path(address).parent.mkdir(parents=True, exist_ok=True)
+        connection = Connection("sqlite", Path(address).absolute().as_uri(), shown(Path(address)), Code.OUTPUT)
+        connection.frame(_PATIENCE)
+        return connection
+
+    def put(self, connection: Connection, table: str, batches: Iterable[pl.DataFrame]) -> None:
+        names = connection.frame("SELECT name FROM sqlite_master WHERE type = 'table'").to_series()
+        self.make_ready(connection, quoted(table), table.casefold() in map(str.casefold, names))
+        for batch in self.named(batches):
+            connection.append(batch, table)
+
+    def write_file(self, batches: Iterable[pl.DataFrame], path: Path) -> None:
+        if self.mode not in ("replace", "create"):
+            raise error(Code.OUTPUT, f"a name that varies makes new databases, so `mode` cannot be `{self.mode}`")
+        with self.connect(str(path)) as connection:
+            self.put(connection, self.table or "rows", batches)
+            connection.commit()

@@ -1,0 +1,133 @@
+"""What reading and writing are like in any database."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from headrace.formats import one_of
+from headrace.formats.databases.connection import Connection, quoted
+from headrace.formats.deliveries import Delivery, Outbox
+from headrace.formats.tables import BatchTable, Writer, positioned
+from headrace.formats.writers import leaves_of
+from headrace.frames.builder import Builder
+from headrace.frames.json import as_json
+from headrace.frames.rows import Rows
+from headrace.frames.services import Services
+from headrace.frames.text import as_text
+from headrace.frames.values import dtype_of, flattened
+from headrace.plan import types as t
+from headrace.plan.diagnostics import Code, error
+from headrace.plan.spans import Place
+
+BYTES = t.Opaque("Binary", pl.Binary())
+_BATCH_ROWS = 1 << 17
+
+
+class DatabaseTable(BatchTable):
+    """The result of `sql`, whose columns are those of `type`."""
+
+    sql: str
+    fetching: dict[str, str] = {}  # the driver's options
+
+    def connect(self) -> Connection:
+        raise NotImplementedError
+
+    def frames(self, connection: Connection) -> Iterator[pl.DataFrame]:
+        return connection.batches(self.sql, self.fetching)
+
+    def batches(self, run: Services | None) -> Iterator[pl.DataFrame]:
+        dtypes = [dtype_of(type) for type in self.type.fields.values()]
+        with self.connect() as connection:
+            frames: Any = self.frames(connection)
+            try:
+                yield from positioned(pl.DataFrame(list(map(pl.Series.cast, frame, dtypes))) for frame in frames)
+            finally:
+                frames.close()
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()} {self.sql}"
+
+
+def bare_query(table: str | None, query: str | None) -> str | None:
+    """A query that can stand inside brackets."""
+    if table and query:
+        raise error(Code.ARGUMENT, "give the option `table` or the option `query`, and not both")
+    return query and query.strip().rstrip(";") + "\n"  # it may end in a comment
+
+
+def distinct_names(names: list[str], name: str) -> list[str]:
+    if len(set(names)) < len(names):
+        message = f"two columns are both named `{max(names, key=names.count)}`"
+        raise error(Code.INPUT, message, Place(name), help="rename one in the query, with `AS`")
+    return names
+
+
+class DatabaseWriter(Writer):
+    """Rows are held until the run has succeeded. Then all the tables of one database are written in one transaction."""
+
+    column_types: dict[t.Type, str]
+    told_how = True  # the mode was chosen by the user, or loses nothing
+
+    def __init__(self, row: t.Struct, table: str | None, mode: str) -> None:
+        self.leaves, self.table = leaves_of(row), table
+        self.mode = one_of("mode", mode, "create", "replace", "append", "refill")
+        self.stored = {name: self.stored_as(type.base) for name, type in self.leaves.items()}
+
+    def stored_as(self, type: t.Type) -> t.Type:
+        if isinstance(type, t.Timestamp):
+            type = t.Timestamp(type.zone and "UTC")
+        if isinstance(type, t.ListOf | t.MapOf):
+            type = t.JSON
+        return type if type in self.column_types else t.TEXT
+
+    def cells(self, run: Services, b: Builder, rows: Rows) -> list[pl.Expr]:
+        cells: list[pl.Expr] = []
+        for name, column, type in flattened(rows.row, rows.type):
+            stored = self.stored[name]
+            if stored == t.JSON:
+                column = pl.when(column.is_not_null()).then(as_json(b, column, type))
+            cell = as_text(b, column, type) if stored == t.TEXT else column.cast(dtype_of(stored))
+            cells.append(cell.alias(str(len(cells))))
+        return cells
+
+    def connect(self, address: str) -> Connection:
+        raise NotImplementedError
+
+    def put(self, connection: Connection, table: str, batches: Iterable[pl.DataFrame]) -> None:
+        raise NotImplementedError
+
+    def definition(self) -> str:
+        return ", ".join(f"{quoted(name)} {self.column_types[type]}" for name, type in self.stored.items())
+
+    def make_ready(self, connection: Connection, table: str, exists: bool) -> bool:
+        """Do what the mode asks to a table, whose name is given as SQL. True if it is then a new one."""
+        if exists and self.mode == "create":
+            hint = "set `mode` to `replace` the table, to `refill` it or to `append` to it"
+            raise error(Code.OUTPUT, f"the table {table} exists already", Place(connection.name), help=hint)
+        if exists and self.mode != "append":
+            connection.execute(f"{'DROP TABLE' if self.mode == 'replace' else 'DELETE FROM'} {table}")
+        if not exists or self.mode == "replace":
+            connection.execute(f"CREATE TABLE {table} ({self.definition()})")
+        return not exists or self.mode == "replace"
+
+    def named(self, batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+        names = {str(n): name for n, name in enumerate(self.stored)}
+        return (batch.rename(names) for batch in batches if batch.height)
+
+    def deliver(self, run: Services, rows: Rows, address: str, delivery: Delivery) -> None:
+        """Arrange for the rows to be written when the run commits."""
+        b, held = Builder(run.context, rows.origins), run.scratch(".arrow")
+        cells = self.cells(run, b, rows)
+        run.sink(b.applied(rows.frame).select(cells).sink_ipc(held, record_batch_size=_BATCH_ROWS, lazy=True))
+        send = partial(self._send, address, held)
+        run.after_phase(lambda: run.on_commit(delivery._replace(rows=rows.tally.rows, send=send)))
+
+    def _send(self, address: str, held: Path, outbox: Outbox) -> None:
+        assert self.table
+        rows = pl.scan_ipc(held, glob=False)
+        starts = range(0, rows.select(pl.len()).collect().item(), _BATCH_ROWS)
+        batches = (rows.slice(start, _BATCH_ROWS).collect() for start in starts)
+        self.put(outbox.connection(address, self.connect), self.table, batches)
