@@ -184,9 +184,9 @@ class TaskCompiler(Compiler):
         self._refuse_in_part()
         super().remove(target, *rest, **options)
 
-    def on_commit(self, action: Callable[[], object]) -> None:
+    def on_commit(self, delivery: Any) -> None:
         self._refuse_in_part()
-        super().on_commit(action)
+        super().on_commit(delivery)
 
     def _in_part_of_a_step(self) -> bool:
         """Whether a step that gives rows is being lowered for only some of them."""

@@ -73,7 +73,8 @@ class Connection:
     def append(self, rows: pl.DataFrame, *table: str) -> None:
         """Add rows to a table, given by its name or by its schema and name."""
         options = {"adbc.ingest.mode": "adbc.ingest.mode.append", "adbc.ingest.target_table": table[-1]}
-        with self._statement(options | {"adbc.ingest.target_db_schema": name for name in table[:-1]}) as statement:
+        schema = {"adbc.ingest.target_db_schema": table[0]} if table[1:] else {}
+        with self._statement(options | schema) as statement:
             statement.bind_stream(rows.__arrow_c_stream__())
             statement.execute_update()
 
