@@ -1,0 +1,57 @@
+"""One job on a new cluster of one-thread workers, by Headrace or by dask.dataframe: WHO JOB WORKERS MEMORY."""
+
+import importlib
+import logging
+import sys
+import time
+
+from distributed import Client, LocalCluster
+
+
+def by_headrace(client, text):
+    import headrace as hr
+
+    print(hr.pipeline(text).run(output="out", cluster=client).record["cluster"])
+
+
+def by_dask(client, job):
+    import dask.dataframe as dd
+
+    if job == "parquet":
+        claims = dd.read_parquet("claims.parquet", columns=["policy", "region", "area"], split_row_groups=16)
+        rows, keys = claims.merge(dd.read_parquet("policies.parquet"), on="policy"), ["region", "insurer"]
+    else:
+        keys, types = ["REGION", "Use_Cat"], {"area": "float64"}
+        buildings = dd.read_csv("buildings.csv", usecols=[*keys, "Cons_Frame", "area"], dtype=types, engine="pyarrow")
+        rows = buildings.merge(dd.read_csv("rates.csv"), left_on=["REGION", "Cons_Frame"], right_on=["region", "frame"])
+    rows = rows.assign(cost=rows.area * rows.rate)
+    result = rows.groupby(keys).cost.agg(["sum", "size"]).compute()
+    result.set_axis(["cost", "claims"], axis=1).to_csv("out/result.csv")
+
+
+def load(*modules):
+    for module in modules:
+        importlib.import_module(module)
+
+
+def peak_memory():
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+
+
+if __name__ == "__main__":
+    who, job, workers, memory = sys.argv[1:]
+    modules = ["headrace.api", "headrace.engine.cluster.execution"] if who == "headrace" else ["dask.dataframe"]
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.ERROR}
+    options |= {"memory_limit": 0 if memory == "0" else memory, "env": {"POLARS_MAX_THREADS": "1"}}
+    with LocalCluster(n_workers=int(workers), threads_per_worker=1, **options) as cluster, Client(cluster) as client:
+        load(*modules)
+        client.run(load, *modules)
+        before, started = set(client.nthreads()), time.perf_counter()
+        (by_headrace if who == "headrace" else by_dask)(client, job)
+        seconds = time.perf_counter() - started
+        print(
+            "workers' peak MB:", *client.run(peak_memory).values(), "restarted:", len(before - set(client.nthreads()))
+        )
+    print(f"seconds={seconds}")
