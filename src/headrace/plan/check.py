@@ -243,6 +243,8 @@ class _Graph:
         if edge.source not in self.results:
             raise AlreadyReported
         main = self.results[edge.source]
+        if main is None and edge.source_port and self.prefix + edge.source in self.nodes:
+            main = Stream(self.prefix + edge.source)  # a sink may still have side outputs
         if main is None:
             hint = "to save rows and go on with them, name the step before it and start another chain from that name"
             raise error(Code.GRAPH, f"`{edge.source}` gives no rows to pass on", edge.span, help=hint)

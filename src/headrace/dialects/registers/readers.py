@@ -105,14 +105,13 @@ class _Files:
 
     def __init__(self, endpoint: Element, scope: Scope) -> None:
         self.endpoint, self.scope = endpoint, scope
-        self.folder = known_path(scope, endpoint, "folder", ".")
-        self.finding: dict[str, Any] = {
-            "files": known_path(scope, endpoint, "file", "*"),
-            "recursive": scope.flag(endpoint, "recurse") or None,
-            "ignore-case": True,
-        }
-        if scope.text(endpoint, "file") == "*.*":  # on Windows, every file
-            self.finding["files"] = "*"
+        every = scope.text(endpoint, "file") == "*.*"  # as on Windows, names with no dot too
+        files = s.Literal("*", endpoint.span) if every else known_path(scope, endpoint, "file", "*")
+        folder = [known_path(scope, endpoint, "folder", "."), s.Literal("/", endpoint.span)]
+        wild = set(scope.text(endpoint, "folder")) & set("*?")
+        self.folder = v.joined([*folder, files] if wild else folder, endpoint.span)
+        recursive = scope.flag(endpoint, "recurse") or None
+        self.finding: dict[str, Any] = {"files": files, "recursive": recursive, "ignore-case": True}
         self.skips = scope.choice(endpoint, "when-file-errors", ("Warn", "Error", "Fail")) == "Warn"
 
     def read(self, flow: Flow, read: Element, format: Element, earlier: list[Element], sorts: bool) -> None:
