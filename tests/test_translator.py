@@ -21,7 +21,7 @@ from headrace.plan.parameters import Parameters
 from headrace.plan.spans import Source
 from headrace.usercode.routines import Routine
 from headrace.usercode.scripts import Script
-from headrace.usercode.translate import Decline, translate
+from headrace.usercode.translate import Decline, tabulate, translate
 from headrace.usercode.translate.lowering import lower
 
 FLOATS = [0.0, -0.0, 0.5, 1.5, 2.5, -2.5, 1.0, 2.0, 0.125, 2.675, 0.15, 25.0, -7.25, 3.3, 0.285, 1e-7, 1e17, 1.7e308]
@@ -164,6 +164,18 @@ def test_python_2_agrees_with_its_own_row_loop(written):
     source = f"import math\ndef function({', '.join(TYPES)}):\n    return {written}"
     answered, possible = agreeing_rows(source, NUMBER, python2=True)
     assert answered > 0.5 * possible > 0
+
+
+@pytest.mark.parametrize("spread", [4, 200, 5000])
+def test_text_work_by_table_agrees_with_python(spread, monkeypatch):
+    """Large batches look text work up. Some values are too rare to be in the table, or all are too many."""
+    rare = pl.when(pl.col("index") % 1001 == 1).then(pl.format(" Rare {}", "index")).otherwise("s")
+    many = pl.concat([ROWS] * 60).with_row_index().with_columns(s=rare, i=pl.col("index").cast(pl.Int64) % spread)
+    monkeypatch.setitem(globals(), "ROWS", many.drop("index").rechunk())
+    monkeypatch.setattr(tabulate, "_SAMPLE", 1000)
+    body = "k = s.strip().lower(); return dict(t=f'{k[:3]}-{i}', n=x * len(k) + len((u or 'none').upper()))"
+    source = f"def function({', '.join(TYPES)}):\n    {body if spread == 4 else body.replace('(u or', '(s or')}"
+    assert agreeing_rows(source, t.Struct({"n": t.FLOATING, "t": t.TEXT})) == (24000, 24000)
 
 
 def test_rounding_settles_near_ties_as_python_does(monkeypatch):

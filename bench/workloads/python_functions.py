@@ -32,9 +32,8 @@ def generate(folder: Path, rows: int, variant: int) -> None:
     shutil.copy(PEERS / "python_functions" / "functions.py", folder / "science.py")
     for name, (arguments, _) in WHOLE.items():
         (folder / f"{name}.py").write_text(f"from science import {name} as function\n")
-        (folder / f"{name}.txt").write_text(
-            f"input('sites.parquet') -> group(by: use, select: {{use, sum({name}({arguments})) as loss}}) -> save('loss')"
-        )
+        group = f"group(by: use, select: {{use, sum({name}({arguments})) as loss}})"
+        (folder / f"{name}.txt").write_text(f"input('sites.parquet') -> {group} -> save('loss')")
     (folder / "project.ini").write_text("".join(f"[function {name}]\nlocation = {name}.py\n" for name in WHOLE))
 
 
@@ -51,7 +50,7 @@ def _whole(name: str, how: str) -> Workload:
 
 
 WORKLOADS = [
-    *(_own_step(name, "numpy", "loop") for name in TRANSLATED),
-    *(_own_step(name, "loop") for name in AS_WRITTEN),
+    *(_own_step(name, "numpy", "loop", "calls") for name in TRANSLATED),
+    *(_own_step(name, "loop", "calls") for name in AS_WRITTEN),
     *(_whole(name, how) for name, (_, how) in WHOLE.items()),
 ]

@@ -1,7 +1,8 @@
 """Times one function's own step, from its arguments in memory to its results in memory: `step.py HOW FUNCTION`.
 
-Each contender is handed the arguments in its own form, untimed. Headrace's time includes checking, translating,
-planning and starting any workers. Imports are paid beforehand, by a call on a few rows.
+`headrace` and `loop` go from a frame to a column. `numpy` is handed arrays, and `calls`, the loop's bare calls, is
+handed Python tuples. Headrace's time includes checking, translating, planning and starting any workers. Imports are
+paid beforehand, by a call on a few rows.
 """
 
 import gc
@@ -16,7 +17,7 @@ import polars as pl
 how, name = sys.argv[1:]
 function = getattr(functions, name)
 table = pl.read_parquet("sites.parquet", columns=list(inspect.signature(function).parameters))
-SAMPLE = 4000  # rows of a loop that calls SciPy, which would take a quarter of an hour; its time is scaled up
+SLOW, SAMPLE = ("damage_states",), 4000  # a loop over every row would take minutes, so a sample's time is scaled up
 
 
 def by_headrace(rows):
@@ -36,6 +37,13 @@ def by_headrace(rows):
 
 
 def by_loop(rows):
+    results = [function(*row) for row in rows.iter_rows()]
+    if isinstance(results[0], dict):
+        return pl.DataFrame({key: [result[key] for result in results] for key in results[0]}).to_struct()
+    return pl.Series(results, dtype=inspect.signature(function).return_annotation)
+
+
+def by_calls(rows):
     return [function(*row) for row in rows]
 
 
@@ -48,12 +56,12 @@ def by_numpy(arrays):
 def prepared(rows):
     if how == "numpy":
         return [column.to_numpy().astype(str) if column.dtype == pl.String else column.to_numpy() for column in rows]
-    return rows.rows() if how == "loop" else rows
+    return rows.rows() if how == "calls" else rows
 
 
 run = globals()[f"by_{how}"]
 run(prepared(table.head(10)))
-timed = table.head(SAMPLE) if (how, name) == ("loop", "damage_states") else table
+timed = table.head(SAMPLE) if how in ("loop", "calls") and name in SLOW else table
 arguments = prepared(timed)
 gc.freeze()
 started = time.perf_counter()

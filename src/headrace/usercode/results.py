@@ -134,9 +134,8 @@ def _plain(value: Any) -> Any:
 
 
 def _mapping(value: Any) -> dict[Any, Any]:
-    if hasattr(value, "keys"):
-        return dict(value)
-    return {name: getattr(value, name) for name in getattr(value, "_fields", None) or value.__dataclass_fields__}
+    names = getattr(value, "_fields", None) or getattr(value, "__dataclass_fields__", None)
+    return {name: getattr(value, name) for name in names} if names else dict(value.items())
 
 
 def _sequence(value: Iterable[Any]) -> list[Any]:

@@ -67,6 +67,7 @@ class Runner:
                     if not wait([away[0]], _POLL_SECONDS).done:
                         continue
                     part, seconds = away.popleft().result()
+                    part = self._with_source(part, batch.slice(done)) if isinstance(part, Failure) else part
                 else:
                     part, seconds = self._here(batch.slice(done, self._chunk(_HERE_SECONDS)))
                 if isinstance(part, Failure):
@@ -86,6 +87,11 @@ class Runner:
                 return timed(self.job, chunk)
             with self._draws.in_place():
                 return timed(self.job, chunk)
+
+    def _with_source(self, failure: Failure, rows: pl.DataFrame) -> Failure:
+        """A callable reaches a worker without its source lines, so let it fail here too for the traceback."""
+        again = None if self.job.routine.folders else self._here(rows.slice(failure.index, 1))[0]
+        return again._replace(index=failure.index) if isinstance(again, Failure) else failure
 
     def _chunk(self, seconds: float) -> int:
         """The rows that take about this long. It grows by steps, in case the first rows were the quick ones."""

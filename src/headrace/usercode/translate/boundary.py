@@ -40,7 +40,9 @@ def entering(source: Node, type: t.Type, missing: Value = v.NONE) -> Value:
     elif base == t.JSON:
         return Passed(source, type)
     else:
-        value = Column(KINDS[base], source) if base in KINDS else Passed(source, base)
+        value = (
+            Column(KINDS[base], g.node("input", source, data=KINDS[base])) if base in KINDS else Passed(source, base)
+        )
     return alive(v.merge(g.node("present", source), value, missing)) if type.is_nullable else value
 
 

@@ -30,7 +30,8 @@ from headrace.usercode.translate.values import (
 )
 
 MOST_ITEMS = 2000  # in a loop that is written out
-_FEW_KEYS = 6  # comparisons that are quicker than hashing
+_FEW_PLACES = 4
+_FEW_KEYS = 10  # comparisons that are quicker than hashing
 
 
 class _Other:
@@ -206,7 +207,20 @@ def item(m: Machine, container: Value, key: Value) -> Value:
     """`container[key]`."""
     if is_table(container):
         return m.present(entry(m, container, key))
+    sizes = {_size(option) for option in v.options_of(container)} if isinstance(key, Column) else set()
+    if len(sizes) == 1 and (size := sizes.pop()):  # rows of one table, so the index is checked once
+        key = _place(m, size, key)
     return m.each(partial(_item, m), container, key)
+
+
+def _size(value: Value) -> int | None:
+    if isinstance(value, Known) and type(value.value) in (list, tuple):
+        return len(value.value)
+    return (
+        len(value.items)
+        if isinstance(value, Series) and not any(x.present is not g.TRUE for x in value.items)
+        else None
+    )
 
 
 def _item(m: Machine, container: Value, key: Value) -> Value:
@@ -254,8 +268,14 @@ def _place(m: Machine, count: int, key: Value) -> Value:
         raise Decline(f"indexes a list of more than {v.MOST_OPTIONS:,} items")
     at = v.as_int(_index(key))
     m.doubt(g.not_(g.expr(pl.Expr.is_between, at, g.lit(-count), g.lit(count - 1))))
-    wrapped = g.select(n.test(operator.lt, at, g.lit(0)), g.expr(operator.add, at, g.lit(count)), at)
-    index = g.expr(lambda at, last: at.clip(0, last).cast(pl.UInt32), wrapped, last=max(0, count - 1))
+    if count <= _FEW_PLACES:
+        index = g.position(0)
+        for number in range(1, count):
+            here = g.any_of([n.test(operator.eq, at, g.lit(form)) for form in (number, number - count)])
+            index = g.select(here, g.position(number), index)
+    else:
+        wrapped = g.select(n.test(operator.lt, at, g.lit(0)), g.expr(operator.add, at, g.lit(count)), at)
+        index = g.expr(lambda at, last: at.clip(0, last).cast(pl.UInt32), wrapped, last=count - 1)
     return alive(v.cases(index, [Known(number) for number in range(count)]))
 
 

@@ -95,6 +95,7 @@ def _normal(m: Machine, frozen: Frozen, x: Value, name: str) -> Value:
     def one(*values: Value) -> Value:
         at, shift, middle, width = [v.as_float(n.number(value)) for value in values]
         m.doubt(g.not_(g.and_(n.test(operator.gt, width, g.lit(0.0)), n.test(operator.lt, width, g.lit(math.inf)))))
+        m.doubt(n.test(operator.eq, middle, g.lit(math.inf)))
         at = at if shift is g.lit(0.0) else g.expr(operator.sub, at, shift)
         if logarithmic:
             positive = g.select(n.test(operator.le, at, g.lit(0.0)), g.lit(0.0), at)

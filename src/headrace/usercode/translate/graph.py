@@ -3,6 +3,7 @@
 A node may hold anything, null included, on the rows that do not reach it, and must not fail there.
 """
 
+import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
@@ -53,6 +54,11 @@ def expr(make: Callable[..., pl.Expr], *args: Node, **options: Hashable) -> Node
     return node("expr", *args, data=(make, options), key=(alike, repr(options)))
 
 
+def text(make: Callable[..., pl.Expr], *args: Node, **options: Hashable) -> Node:
+    """The same, for work on text, which is worth doing only once for each different value."""
+    return node("text", *args, data=(make, options), key=(make, repr(options)))
+
+
 def batch(compute: Callable[..., pl.Series], dtype: Any, *args: Node) -> Node:
     """`compute(*series)`, for what Polars has no expression."""
     return node("batch", *args, data=(compute, dtype), key=compute)
@@ -97,12 +103,17 @@ def select(condition: Node, a: Node, b: Node) -> Node:
         return b
     if condition.op == "not":
         return select(condition.args[0], b, a)
+    a, b = TRUE if a is condition else a, FALSE if b is condition else b
     if a in (TRUE, FALSE):
         return or_(condition, b) if a is TRUE else and_(not_(condition), b)
     if b in (TRUE, FALSE):
         return or_(not_(condition), a) if b is TRUE else and_(condition, a)
     a = a.args[1] if a.op == "select" and a.args[0] is condition else a
     b = b.args[2] if b.op == "select" and b.args[0] is condition else b
+    if a.op == b.op == "expr" and a.data == b.data and a.data[0] is operator.mul:
+        (w, x), (y, z) = a.args, b.args  # `k * x` or `k * z` is `k` times one of them
+        if w is y or x is z:
+            return expr(a.data[0], select(condition, w, y), select(condition, x, z))
     return node("select", condition, a, b)
 
 

@@ -9,9 +9,12 @@ from headrace.frames import values as v
 from headrace.frames.builder import Builder
 from headrace.frames.values import Record, Value
 from headrace.usercode.translate.graph import Node, Position, node, reachable
+from headrace.usercode.translate.tabulate import Tabulated
 
 _DTYPES = {bool: pl.Boolean, int: pl.Int64, float: pl.Float64, str: pl.String, Position: pl.UInt32}
 _MAX_INLINE_DEPTH = 16
+_UNTABULATED = ("argument", "record", "constant", "checked")
+_DEAR_STEPS = 2
 _FEW = 3  # comparisons that are quicker than one look-up
 
 
@@ -32,15 +35,63 @@ def steps_of(*roots: Node) -> list[Step]:
 
 
 def lower(b: Builder, arguments: Sequence[Value], steps: Sequence[Step]) -> list[Value]:
-    done: list[Any] = []
-    depths: list[int] = []
-    for op, data, args, shared in steps:
-        value = arguments[data] if op == "argument" else _OPS[op](b, data, *[done[arg] for arg in args])
-        depth = 1 + max([depths[arg] for arg in args], default=0)
+    done: dict[int, Any] = {n: arguments[step.data] for n, step in enumerate(steps) if step.op == "argument"}
+    inputs, outputs = _text_work(steps)
+    if outputs:
+        _lower(b, steps, done, inputs)
+        done |= _tabulated(b, steps, {n: done[n] for n in inputs}, outputs)
+    _lower(b, steps, done, [len(steps) - 1])
+    return list(done[len(steps) - 1].fields.values())
+
+
+def _lower(b: Builder, steps: Sequence[Step], done: dict[int, Any], wanted: Sequence[int]) -> None:
+    """Add to `done` the wanted steps, and those that they need."""
+    needed = set(wanted)
+    for number in reversed(range(len(steps))):
+        needed.update(steps[number].args if number in needed and number not in done else ())
+    depths: dict[int, int] = {}
+    for number in sorted(needed - done.keys()):
+        op, data, args, shared = steps[number]
+        value = _OPS[op](b, data, *[done[arg] for arg in args])
+        depth = 1 + max([depths.get(arg, 0) for arg in args], default=0)
         kept = shared or depth > _MAX_INLINE_DEPTH
-        done.append(b.keep(value) if kept else value)
-        depths.append(0 if kept else depth)
-    return list(done[-1].fields.values())
+        done[number], depths[number] = (b.keep(value), 0) if kept else (value, depth)
+
+
+def _text_work(steps: Sequence[Step]) -> tuple[list[int], list[int]]:
+    """The inputs and outputs of the work on text that reads no float, if there is enough of it for a table."""
+    reads: list[frozenset[int] | None] = []  # the inputs under each step; None if a table cannot hold it
+    for number, (op, data, args, _) in enumerate(steps):
+        under = [reads[arg] for arg in args]
+        if op == "input" or op in _UNTABULATED or None in under:
+            reads.append(frozenset([number]) if op == "input" and data is not float else None)
+        else:
+            reads.append(frozenset().union(*filter(None, under)))
+    dear = {number for number, step in enumerate(steps) if step.op == "text" and reads[number]}
+    if len(dear) < _DEAR_STEPS:
+        return [], []
+    inputs, inside = frozenset().union(*filter(None, [reads[number] for number in dear])), set(dear)
+    for number, step in enumerate(steps):
+        if (read := reads[number]) and read <= inputs and not inside.isdisjoint(step.args):
+            inside.add(number)
+    outputs = {arg for number, step in enumerate(steps) if number not in inside for arg in step.args if arg in inside}
+    return sorted(inputs), sorted(outputs)
+
+
+def _tabulated(b: Builder, steps: Sequence[Step], inputs: dict[int, pl.Expr], outputs: list[int]) -> dict[int, Any]:
+    inner, names = Builder(b.context), {number: b.context.new_name() for number in inputs}
+    done: dict[int, Any] = {number: pl.col(name) for number, name in names.items()}
+    _lower(inner, steps, done, outputs)
+    packed = inner.name(pl.struct([done[number].alias(str(number)) for number in outputs]))
+    inner.seal()
+
+    def query(batch: pl.DataFrame) -> pl.LazyFrame:
+        return inner.applied(batch.lazy()).select(packed)
+
+    nothing = pl.DataFrame(schema={name: _DTYPES[steps[number].data] for number, name in names.items()})
+    table = Tabulated(list(names.values()), lambda batch: query(batch).collect(engine="in-memory").to_series())
+    found = _batch(b, (lambda *columns: table(columns), query(nothing).collect_schema()[packed]), *inputs.values())
+    return {number: found.struct.field(str(number)) for number in outputs}
 
 
 def _literal(value: Any) -> pl.Expr:
@@ -85,6 +136,8 @@ _OPS: dict[str, Callable[..., Value]] = {
     "lit": lambda b, value: _literal(value),
     "constant": lambda b, data: v.literal(*data),
     "expr": lambda b, data, *columns: data[0](*columns, **data[1]),
+    "text": lambda b, data, *columns: data[0](*columns, **data[1]),
+    "input": lambda b, _, column: column,
     "built": lambda b, make, *values: make(b, *values),
     "not": lambda b, _, a: ~a,
     "and": lambda b, _, first, second: first & second,

@@ -22,6 +22,7 @@ BINARY: dict[type, Operator] = {
     ast.BitOr: operator.or_, ast.BitXor: operator.xor, ast.LShift: operator.lshift, ast.RShift: operator.rshift,
 }  # fmt: skip
 ORDERINGS: dict[type, Operator] = {ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge}
+_FEW_LEAVES = 3
 _NEARLY_LARGEST = 9.2e18
 
 
@@ -57,6 +58,9 @@ def test(compare: Operator, a: Node, b: Node) -> Node:
             return g.lit(bool(compare(a.data, b.data)))
         if all(option == option for option in a.data):
             return g.pick(a.args[0], [g.lit(bool(compare(option, b.data))) for option in a.data])
+    if b.op == "lit" and type(b.data) is str and a.op == "select" and a.leaves <= _FEW_LEAVES:
+        condition, *sides = a.args  # choosing between strings is dearer than comparing both
+        return g.select(condition, *[test(compare, side, b) for side in sides])
     return g.expr(compare, a, b)
 
 
@@ -128,6 +132,8 @@ def _floats(m: Machine, apply: Operator, x: Node, y: Node) -> Node:
     zero = g.lit(0.0)
     if apply is operator.pow:
         return power(m, x, y)
+    if apply is operator.sub and y is zero:
+        return x
     if apply in (operator.add, operator.sub, operator.mul):
         if apply is not operator.mul and zero in (x, y) and (apply is operator.add or x is zero):
             # Polars skips the sum, which would keep a negative zero.

@@ -38,6 +38,10 @@ _IN_NUMPY = {
     **{name: name for name in ("log10", "log2", "expm1", "hypot", "fmod", "copysign", "cbrt")},
     "atan2": "arctan2", "asinh": "arcsinh", "acosh": "arccosh", "atanh": "arctanh",
 }  # fmt: skip
+_RAISES_WHERE = {
+    "sqrt": (operator.lt, 0.0), "log": (operator.le, 0.0), "exp": (operator.gt, 709.0),
+    **dict.fromkeys(("erf", "erfc", "tanh", "arctan", "abs")),
+}  # fmt: skip
 _PURE_IN_NUMPY = ("array", "asarray", "linspace", "arange", "cumsum", "diff", "median", "std", "polyfit", "logspace")
 
 
@@ -58,7 +62,13 @@ def _numpy_function(name: str, *arrays: Any) -> Any:
 
 
 def _in_polars(name: str, m: Machine, x: Value) -> Column:
-    return _finite(m, g.expr(getattr(pl.Expr, name), *_floats(x)))
+    (number,) = _floats(x)
+    result = g.expr(getattr(pl.Expr, name), number)
+    if name not in _RAISES_WHERE:
+        return _finite(m, result)
+    if limit := _RAISES_WHERE[name]:
+        m.doubt(n.test(limit[0], number, g.lit(limit[1])))
+    return Column(float, result)
 
 
 def _in_numpy(function: Callable[..., Any], count: int, m: Machine, *values: Value) -> Column:

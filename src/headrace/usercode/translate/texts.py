@@ -29,7 +29,7 @@ _PERCENT = re.compile(r"(%[-+ #0]*\d*(?:\.\d+)?[sdifeEgGxXr%])")
 
 
 def of(method: str, *args: Node, **options: Any) -> Node:
-    return g.expr(_method, *args, method=method, **options)
+    return g.text(_method, *args, method=method, **options)
 
 
 def _method(text: pl.Expr, *others: pl.Expr, method: str, **options: Any) -> pl.Expr:
@@ -133,7 +133,7 @@ def joined(parts: Sequence[Node]) -> Value:
     parts = [part for part in parts if part is not g.lit("")]
     if all(part.op == "lit" for part in parts):
         return Known("".join(part.data for part in parts))
-    return Column(str, parts[0] if len(parts) == 1 else g.expr(pl.concat_str, *parts))
+    return Column(str, parts[0] if len(parts) == 1 else g.text(pl.concat_str, *parts))
 
 
 def concatenated(m: Machine, parts: Sequence[Value]) -> Value:
