@@ -124,7 +124,7 @@ def _pipeline_view(pipeline: "Pipeline") -> "Markup":
     from headrace.report.html import joined, tag
 
     try:
-        program, plan, _ = pipeline.checked()
+        program, plan, *_ = pipeline.checked()
     except HeadraceError as mistakes:
         return joined(tag("pre", str(mistakes)))
     steps: list[dict[str, Any]] = [
