@@ -24,22 +24,16 @@ Data = TypeVar("Data")
 
 
 def masked(data: Data, secrets: Collection[str]) -> Data:
-<<<<<<< Updated upstream
     """Text, or any nesting of lists, dicts and named tuples, with each secret replaced wherever it appears.
 
     The password in a URL is always a secret.
     """
-    spellings = {form for secret in secrets if secret for form in (secret, secret.replace("\\", "/"))}
-    result: Data = _masked(data, sorted(spellings, key=len, reverse=True))
+    result: Data = _masked(data, _pattern(frozenset(filter(None, secrets))) if any(secrets) else None)
     return result
 
 
 def passwords_in(location: str) -> list[str]:
     return [found[2] or found[4] for found in _IN_URLS.finditer(location)]
-=======
-    """Text, or any nesting of lists, dicts and named tuples, with each secret replaced wherever it appears."""
-    result: Data = _masked(data, _pattern(frozenset(filter(None, secrets)))) if any(secrets) else data
-    return result
 
 
 @lru_cache(maxsize=1)
@@ -48,7 +42,6 @@ def _pattern(secrets: frozenset[str]) -> re.Pattern[str]:
     forms = {form for secret in secrets for form in (secret, secret.replace("\\", "/"), show_value(secret)[1:-1])}
     forms |= {f"{form[:length]}..." for form in forms for length in range(4, min(len(form), _LONGEST_QUOTE))}
     return re.compile("|".join(map(re.escape, sorted(forms, key=len, reverse=True))), re.IGNORECASE)
->>>>>>> Stashed changes
 
 
 @contextmanager
@@ -61,15 +54,10 @@ def masking(secrets: Collection[str]) -> Iterator[None]:
         raise
 
 
-def _masked(data: Any, secrets: re.Pattern[str]) -> Any:
+def _masked(data: Any, secrets: re.Pattern[str] | None) -> Any:
     if isinstance(data, str):
-<<<<<<< Updated upstream
-        for secret in secrets:
-            data = data.replace(secret, MASK)
+        data = secrets.sub(MASK, data) if secrets else data
         return _IN_URLS.sub(lambda found: (found[1] or found[3]) + MASK, data) if ":" in data or "=" in data else data
-=======
-        return secrets.sub(MASK, data)
->>>>>>> Stashed changes
     if isinstance(data, Mapping):
         ours = _OURS if secrets else _OURS | {"outputs"}  # there may be very many, and none is a URL
         return {key: part if key in ours else _masked(part, secrets) for key, part in data.items()}
