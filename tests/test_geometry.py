@@ -224,3 +224,11 @@ def test_the_flood_example(cli, folder):
     assert about["bounds"]["latitude"] == [table.latitude.min(), table.latitude.max()]
     assert cli("bookmark", "evaluate", "buildings").status == 0
     assert gpd.read_file("output/bookmark-eval/buildings.gpkg").geometry.x.tolist() == table.longitude.tolist()
+
+
+def test_a_geodataframe_is_an_input():
+    frame = gpd.GeoDataFrame({"name": ["a", "b"], "geometry": [FIELD, None]}, crs=2193)
+    assert rows("input('f') -> select({name, measure(*) as m2})", inputs={"f": frame}).rows() == [
+        ("a", FIELD.area),
+        ("b", None),
+    ]

@@ -256,7 +256,7 @@ def test_sampling_nothing_names_the_likely_cause(point, cause):
 
 def test_footprints_read_from_wkb_agree_with_shapely():
     random = np.random.default_rng(0)
-    rings = shapely.polygons(random.uniform(0, 30, (3000, 5, 2)).round() + [WEST, NORTH])
+    rings = shapely.polygons(random.uniform(0, 30, (3000, 5, 2)).round() + np.array([WEST, NORTH]))
     objects = np.array(
         [
             *rings,

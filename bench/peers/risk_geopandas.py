@@ -78,7 +78,14 @@ def footprints():
     pairs = pairs[meets].assign(gap=shapely.distance(centres.values[pairs.asset[meets]], np.asarray(boxes)[meets]))
     nearest = pairs.sort_values("gap", kind="stable").drop_duplicates("asset")
     depth[nearest.asset] = nearest.depth
-    save_totals(assets.assign(depth=depth), "suburb")
+    # The region under the centroid; or else, of those that the outline meets or is near, the nearest.
+    regions = gpd.read_file("regions.gpkg", use_arrow=True)
+    name = centres.to_frame().sjoin(regions, how="left", predicate="within").name
+    for reach in (0, 1000):
+        near = assets[name.isna()].sjoin(regions, **({"predicate": "dwithin", "distance": reach} if reach else {}))
+        near["gap"] = shapely.distance(centres.values[near.index], regions.geometry.values[near.index_right])
+        name = name.fillna(near.sort_values(["gap", "index_right"]).groupby(level=0).name.first())
+    save_totals(assets.assign(depth=depth, name=name), "name")
 
 
 def annual():

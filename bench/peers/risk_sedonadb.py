@@ -1,6 +1,7 @@
 """The region join in SedonaDB."""
 
-import pyarrow.csv
+import csv
+
 import sedonadb
 
 database = sedonadb.connect()
@@ -10,4 +11,6 @@ totals = database.sql(
     """SELECT r.name, count(*) AS assets, sum(p.value) AS value
        FROM points p JOIN regions r ON ST_Intersects(p.geometry, r.geometry) GROUP BY r.name"""
 )
-pyarrow.csv.write_csv(totals.to_arrow_table(), "out/totals.csv")
+table = totals.to_arrow_table().to_pydict()
+with open("out/totals.csv", "w", newline="") as file:
+    csv.writer(file).writerows([table, *zip(*table.values(), strict=True)])

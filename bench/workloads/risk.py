@@ -53,12 +53,14 @@ PIPELINES = {
     """
     + TOTALS,
     "regions": """
-        input('points.parquet') -> join(on: intersects(geometry, region), rhs: <- input('regions.parquet', name: 'region'))
+        input('points.parquet')
+          -> join(on: intersects(geometry, region), rhs: <- input('regions.parquet', name: 'region'))
           -> group(by: region.name, select: {name, count(*) as assets, sum(value) as value}) -> save('totals.csv')
     """,
     "footprints": """
         input('buildings.gpkg', name: 'asset')
-          -> select({*, depth: sample_closest(asset, bookmark('depth.tif')), region: asset.suburb})
+          -> select({*, depth: sample_closest(asset, bookmark('depth.tif')),
+                        region: sample_closest(asset, bookmark('regions.gpkg'), 1000).name})
     """
     + TOTALS,
     "annual": """
@@ -108,11 +110,27 @@ def _assets(count: int, variant: int):
     return pd.DataFrame({"x": WEST + places[:, 0], "y": SOUTH + places[:, 1], "kind": kinds, "value": value})
 
 
-def generate_points(folder: Path, count: int, variant: int) -> None:
-    """The 1,500 regions have winding borders, of about 700 vertices each. In variant 1 they are smaller in towns."""
+def _regions(assets, margin: float):
+    """1,500 regions with winding borders of about 700 vertices each, which are smaller where assets are dense."""
     import geopandas as gpd
     import numpy as np
     import shapely
+
+    frame = shapely.box(WEST - margin, SOUTH - margin, WEST + SPAN + margin, SOUTH + SPAN + margin)
+    seeds = shapely.multipoints(assets[["x", "y"]][:1500].to_numpy())
+    cells = shapely.intersection(shapely.get_parts(shapely.voronoi_polygons(seeds, extend_to=frame)), frame)
+
+    def wind(xy):
+        for length in (160, 23):
+            xy = xy + np.sin(xy[:, ::-1] / length) * length * 0.4
+        return xy
+
+    borders = shapely.transform(shapely.segmentize(cells, 6), wind)
+    return gpd.GeoDataFrame({"name": [f"Region {n}" for n in range(1500)]}, geometry=borders, crs=2193)
+
+
+def generate_points(folder: Path, count: int, variant: int) -> None:
+    import geopandas as gpd
 
     _project(folder)
     assets = _assets(count, variant)
@@ -120,16 +138,7 @@ def generate_points(folder: Path, count: int, variant: int) -> None:
     points = gpd.GeoDataFrame(assets[["kind", "value"]], geometry=gpd.points_from_xy(assets.x, assets.y), crs=2193)
     points.to_parquet(folder / "points.parquet")
     _flood(folder / "depth.tif", 4000, 0.0, variant)
-    frame = shapely.box(WEST - 200, SOUTH - 200, WEST + SPAN + 200, SOUTH + SPAN + 200)
-    cells = shapely.get_parts(shapely.voronoi_polygons(shapely.multipoints(points.geometry[:1500]), extend_to=frame))
-
-    def wind(xy):
-        for length in (160, 23):
-            xy = xy + np.sin(xy[:, ::-1] / length) * length * 0.4
-        return xy
-
-    borders = shapely.transform(shapely.segmentize(shapely.intersection(cells, frame), 6), wind)
-    regions = gpd.GeoDataFrame({"name": [f"Region {n}" for n in range(1500)]}, geometry=borders, crs=2193)
+    regions = _regions(assets, 200)
     regions.to_file(folder / "regions.gpkg")
     regions.to_parquet(folder / "regions.parquet")
 
@@ -150,11 +159,11 @@ def generate_footprints(folder: Path, count: int, variant: int) -> None:
         corners = (np.real(outline) * width + 1j * np.imag(outline) * depth) * np.exp(1j * angle)
         corners += (assets.x + 1j * assets.y).to_numpy()[rows, None]
         shapes[rows] = shapely.polygons(np.stack([corners.real, corners.imag], axis=2))
-    assets["suburb"] = "Suburb " + (assets.pop("x") // 2000 * 100 + assets.pop("y") // 2000 % 100).astype(int).astype(
-        str
-    )
+    _regions(assets, 0).to_file(folder / "regions.gpkg")  # some buildings are just outside them all
     shapes = shapely.multipolygons(shapes[:, None]) if variant else shapes
-    gpd.GeoDataFrame(assets, geometry=shapes, crs=2193).to_file(folder / "buildings.gpkg", SPATIAL_INDEX="NO")
+    gpd.GeoDataFrame(assets[["kind", "value"]], geometry=shapes, crs=2193).to_file(
+        folder / "buildings.gpkg", SPATIAL_INDEX="NO"
+    )
 
 
 def generate_events(folder: Path, count: int, variant: int) -> None:

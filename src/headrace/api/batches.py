@@ -155,7 +155,9 @@ class _Runner:
         inputs = {os.path.abspath(path): path for path in input_files(checked.plan)}
         self.inputs |= inputs
         # The engine takes the inputs' checksums while it reads them.
-        files = {name: self._checksum(name) for name in sorted(self.watch.take() - inputs.keys())} | dict.fromkeys(inputs)
+        files = {name: self._checksum(name) for name in sorted(self.watch.take() - inputs.keys())} | dict.fromkeys(
+            inputs
+        )
         self.foreseen |= files.keys()
         options, pipeline = self.batch.options, self.batch.pipeline
         return Basis(

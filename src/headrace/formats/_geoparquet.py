@@ -5,6 +5,7 @@ from typing import Any
 
 import polars as pl
 
+from headrace.formats.tables import FrameTable
 from headrace.frames import values as v
 from headrace.frames.builder import Builder
 from headrace.frames.convert import convert
@@ -45,6 +46,17 @@ def with_geometry(frame: pl.LazyFrame, row: t.Struct, metadata: str, name: str) 
     except (ValueError, KeyError, TypeError, AttributeError):
         raise error(Code.INPUT, "its GeoParquet metadata is damaged", Place(name)) from None
     return frame.with_columns(columns), t.Struct(fields)
+
+
+def geopandas_table(name: str, frame: Any) -> FrameTable:
+    shapes = [column for column, dtype in frame.dtypes.items() if dtype.name == "geometry"]
+    table = FrameTable(name, pl.DataFrame(frame.to_wkb()).lazy().cast(dict.fromkeys(shapes, pl.Binary)))
+    described = {
+        column: {"encoding": "WKB", "crs": frame[column].crs and frame[column].crs.to_wkt()} for column in shapes
+    }
+    table.frame, table.type = with_geometry(table.frame, table.type, json.dumps({"columns": described}), name)
+    table.rows = len(frame)
+    return table
 
 
 def schema_and_metadata(row: t.Struct) -> tuple[dict[str, pl.DataType], dict[str, str]]:

@@ -153,9 +153,13 @@ class FrameTable(Table):
 
 
 def memory_table(name: str, data: Any) -> Table:
-    """A table of any frame that speaks Arrow, or of a dict of columns or a list of rows."""
+    """A table of any frame that speaks Arrow, a GeoDataFrame, a dict of columns or a list of rows."""
     if isinstance(data, pl.LazyFrame):
         return FrameTable(name, data)
+    if hasattr(data, "to_wkb") and hasattr(data, "columns"):
+        from headrace.formats._geoparquet import geopandas_table
+
+        return geopandas_table(name, data)
     frame = data if isinstance(data, pl.DataFrame) else pl.DataFrame(data, infer_schema_length=None)
     table = FrameTable(name, frame.lazy())
     table.rows = frame.height

@@ -31,6 +31,12 @@ _KINDS = ("Point", "LineString", "Polygon", "MultiPoint", "MultiLineString", "Mu
 _LISTENING = threading.Lock()
 
 
+def _pyogrio() -> Any:
+    from headrace.geo.gdal import binding
+
+    return binding("pyogrio")
+
+
 @contextmanager
 def _remarks() -> Iterator[list[warnings.WarningMessage]]:
     """What GDAL warns of inside."""
@@ -47,7 +53,7 @@ class VectorTable(BatchTable):
     def __init__(self, path: Path, layer: str | None, **options: str) -> None:
         self.name, self.files = shown(path), [path]
         self._source, self._options = os.path.abspath(path), {"layer": layer, **options}
-        pyogrio = require("pyogrio", "geo")
+        pyogrio, pa = _pyogrio(), require("pyarrow", "geo")
         with self._refusing(), _remarks():
             self._choose_layer(pyogrio)
             about = pyogrio.read_info(self._source, **self._options)
@@ -59,7 +65,7 @@ class VectorTable(BatchTable):
 
         self.estimated_rows = about["features"] if about["features"] >= 0 else None
         self._wkb = (meta["geometry_name"] or "wkb_geometry") if meta["geometry_type"] else None
-        fields = {f.name: type_of(_series(schema.empty_table()[f.name]).dtype) for f in schema if f.name != self._wkb}
+        fields = {f.name: type_of(_series(pa.nulls(0, f.type)).dtype) for f in schema if f.name != self._wkb}
         self.geometry = meta["geometry_name"] or self.geometry
         while self.geometry in fields:
             self.geometry += "_"
@@ -82,7 +88,7 @@ class VectorTable(BatchTable):
     def batches(self, run: Services | None) -> Iterator[pl.DataFrame]:
         from headrace.geo.wkb import column_of_wkb
 
-        opening, count = require("pyogrio", "geo").open_arrow, 0
+        opening, count = _pyogrio().open_arrow, 0
         with (
             self._refusing(),
             opening(self._source, use_pyarrow=True, batch_size=_BATCH_ROWS, **self._options) as opened,
@@ -99,11 +105,17 @@ class VectorTable(BatchTable):
         return Place(self.name, label=f"feature {ordinal + 1:,}")
 
 
+class _Column:
+    """An Arrow array by its C interface alone. Given the array itself, Polars imports much more of pyarrow."""
+
+    def __init__(self, array: Any) -> None:
+        self.__arrow_c_array__ = array.__arrow_c_array__
+
+
 def _series(array: Any) -> pl.Series:
-    for chunk in getattr(array, "chunks", [array]):
-        array = getattr(chunk, "storage", chunk)
+    array = getattr(array, "storage", array)
     array.validate(full=True)  # GDAL passes on text that is not UTF-8
-    return pl.Series(array)
+    return pl.Series(_Column(array))
 
 
 class _LayeredTable(VectorTable):
@@ -205,7 +217,7 @@ class VectorWriter(SpatialWriter):
         return []
 
     def write_output(self, run: Services, batches: Iterable[pl.DataFrame], path: Path) -> None:
-        pyogrio, pa, target = require("pyogrio", "geo"), require("pyarrow", "geo"), target_of(run, path)
+        pyogrio, pa, target = _pyogrio(), require("pyarrow", "geo"), target_of(run, path)
         code = pl.col("0").bin.slice(1, 4).bin.reinterpret(dtype=pl.UInt32).drop_nulls().unique()
         kinds = list(dict.fromkeys(map(_kind, sorted({n for batch in batches for n in batch.select(code)["0"]}))))
         shape = self.path[-1] if self.driver == "GPKG" else "\x01geometry"

@@ -23,7 +23,7 @@ from headrace.frames.builder import Builder
 from headrace.frames.context import Context, Portable, RowFault
 from headrace.functions._declare import op
 from headrace.functions._geometry import path_to_geometry
-from headrace.functions._sources import Source, open_source
+from headrace.functions._sources import Source, cell_function, open_source
 from headrace.plan import typed as x
 from headrace.plan import types as t
 from headrace.plan.checker import AlreadyReported, Checker
@@ -117,8 +117,9 @@ class Catalogue:
         keys = (bookmark.options if bookmark else {}) | options
         format = format_of(f"x.{keys['format']}" if "format" in keys else bookmark.location if bookmark else name)
         rasters = ("geotiff", "arcgrid")
-        if "map-value" not in keys and (keys.get("format") in rasters or (format and format.name in rasters)):
-            return t.Handle("Coverage", t.FLOATING)  # so its own file need not exist
+        if keys.get("format") in rasters or (format and format.name in rasters):  # so its own file need not exist
+            cell = cell_function(_fresh(c), name, keys.get("map-value"), None)
+            return t.Handle("Coverage", cell.type.base if cell else t.FLOATING)
         return open_source(_fresh(c), name, options, as_grid=True).handle_type
 
     def resolved(self, c: Checker, value: Typed, *, rows: bool = False) -> tuple[Typed, t.Handle]:
@@ -175,7 +176,9 @@ class Catalogue:
         with self._checking:
             try:
                 c = Checker(env, self._parameters, "bookmark", self._span)
-                source = open_source(c, handle["id"], options, as_grid=not rows, holds=self._types[handle["type"]])
+                source = open_source(
+                    c, handle["id"], options, as_grid=not rows, holds=self._types.get(handle.get("type", ""))
+                )
             except AlreadyReported:
                 raise HeadraceError(env.diagnostics) from None
         if env.failed:

@@ -164,7 +164,9 @@ def open_source(
     if is_raster and as_grid and (bookmark.attributes or bookmark.filter or bookmark.type):
         message = "a raster that is sampled has no rows for attributes, a filter or a type"
         raise error(Code.PROJECT, message, bookmark.span, help="change its values with `map-value`")
-    cell = _cell(c, bookmark, geography.get("map-value"), is_raster, holds)
+    if "map-value" in geography and not is_raster:
+        raise error(Code.PROJECT, "`map-value` is for rasters", bookmark.span, help="use `set-attribute`")
+    cell = cell_function(c, bookmark.id, geography.get("map-value"), holds) if is_raster else None
     result = c.scoped(lambda: _mapping(c, bookmark, table, row, detect, geography, cell))
     result_row = x.Var("*", result.type)
     condition = None
@@ -216,14 +218,11 @@ def _checked(c: Checker, bookmark: Bookmark, expr: s.Expr, row: x.Typed, type: t
         return c.scoped(check) if type else check()
 
 
-def _cell(c: Checker, bookmark: Bookmark, text: Any, is_raster: bool, holds: t.Handle | None) -> x.Lambda | None:
-    if text is not None and not is_raster:
-        raise error(Code.PROJECT, "`map-value` is for rasters", bookmark.span, help="use `set-attribute`")
-    if not is_raster or (text is None and (holds is None or holds.kind == "Relation" or holds.inner == t.FLOATING)):
+def cell_function(c: Checker, name: str, text: Any, holds: t.Handle | None) -> x.Lambda | None:
+    """What a raster's `map-value`, and the type declared for it, make of each value. None leaves it as it is."""
+    if text is None and (holds is None or holds.kind == "Relation" or holds.inner == t.FLOATING):
         return None
-    expr = c.parameters.expand(
-        c.env.library.expression(Text(f"map-value of {bookmark.id}", str(text or "value")).span())
-    )
+    expr = c.parameters.expand(c.env.library.expression(Text(f"map-value of {name}", str(text or "value")).span()))
     value = x.Var("value", t.FLOATING)
 
     def body() -> x.Typed:

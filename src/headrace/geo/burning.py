@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 import shapely
 
-from headrace.extras import require
 from headrace.geo import crs as systems
 from headrace.geo.arrays import Array, Pairs, extent, joined
+from headrace.geo.gdal import binding
 from headrace.geo.grids import Grid
 from headrace.geo.metric import one_metre
 from headrace.geo.shapes import Shapes
@@ -54,7 +54,7 @@ def burn(
     block = (number // width // _BLOCK * width + number % width // _BLOCK).alias("block")
     reduced = pl.when(values.count() > 0).then(getattr(values, statistic)())
     cells = pl.concat(parts).group_by("cell").agg(reduced).with_columns(block) if parts else None
-    rasterio = require("rasterio", "geo")
+    rasterio = binding("rasterio")
     layout = {"tiled": True, "blockxsize": _BLOCK, "blockysize": _BLOCK, "compress": "deflate", "bigtiff": "if_safer"}
     placed = {"crs": crs, "transform": rasterio.Affine(*grid[:6]), "nodata": np.nan, "dtype": "float64"}
     with rasterio.open(path, "w", "GTiff", width, height, len(names), **placed, **layout) as file:

@@ -12,11 +12,11 @@ import numpy as np
 import polars as pl
 import shapely
 
-from headrace.extras import require
 from headrace.files import shown
 from headrace.geo import crs as systems
 from headrace.geo.arrays import Array, Pairs, extent
 from headrace.geo.coverages import Features
+from headrace.geo.gdal import binding
 from headrace.geo.grids import Grid
 from headrace.geo.shapes import Shapes
 from headrace.geo.wkb import column_of_rings
@@ -91,11 +91,11 @@ class Raster(Features):
     @contextmanager
     def _opened(self) -> Iterator[Any]:
         """The file, open only while it is read: a model may sample more rasters than a process can keep open."""
-        rasterio = require("rasterio", "geo")
+        rasterio = binding("rasterio")
         options = {"GTiff": {"NUM_THREADS": os.environ.get("POLARS_MAX_THREADS", "ALL_CPUS")}}
         options["AAIGrid"] = {"DATATYPE": "Float64"}
         try:
-            with rasterio.Env(GDAL_CACHEMAX=64 << 20):
+            with rasterio.Env(session=rasterio.session.DummySession(), GDAL_CACHEMAX=64 << 20):
                 with _QUIETLY, warnings.catch_warnings():
                     warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
                     file = rasterio.open(self._source, driver=self.driver, **options.get(self.driver, {}))

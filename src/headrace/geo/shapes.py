@@ -33,13 +33,16 @@ class Shapes:
         wkb: pl.Series | None = None,
     ) -> None:
         self.crs, self.xy, self._objects, self._wkb = crs, xy, objects, wkb
+        self._digests: pl.Series | None = None
 
     @classmethod
     def of(cls, column: pl.Series, crs: str | None) -> "Shapes":
         x, y, wkb = column.struct.unnest()
         if wkb.null_count() == len(wkb):
             return cls(crs, xy=(x.to_numpy(), y.to_numpy()))
-        return cls(crs, wkb=wkb_of_column(column))
+        shapes = cls(crs, wkb=wkb_of_column(column))
+        shapes._digests = x
+        return shapes
 
     def column(self) -> pl.Series:
         if self.xy:
@@ -91,10 +94,10 @@ class Shapes:
         """The shapes that can be measured straight from their WKB, with their bounds, if that saves parsing them."""
         if self._wkb is None or self._objects is not None or len(self._wkb) < 256:
             return None
-        rings = Rings.among(self._wkb)
+        rings = Rings.among(self._wkb) if self._digests is None else Rings.recalled(self._wkb, self._digests.to_numpy())
         if not len(rings.rows):
             return None
-        boxes = rings.bounds()
+        boxes = rings.bounds
         wide = (boxes[:, 2] - boxes[:, 0]).max() > 180
         return None if wide and systems.in_degrees(self.crs, extent(boxes)) else (rings, boxes)
 
@@ -117,7 +120,7 @@ class Shapes:
             return self.xy
         x, y = np.full((2, len(self)), np.nan)
         if self.rings:
-            x[self.rings[0].rows], y[self.rings[0].rows] = self.rings[0].centroids()
+            x[self.rings[0].rows], y[self.rings[0].rows] = self.rings[0].centroids
         rest = np.flatnonzero(np.isnan(x))
         x[rest], y[rest] = shapely.bounds(shapely.centroid((self.take(rest) if self.rings else self).objects)).T[:2]
         return x, y

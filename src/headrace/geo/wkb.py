@@ -4,7 +4,9 @@ A column is a struct of `x`, `y` and `wkb`. A point has no `wkb`. Any other shap
 that rows can be grouped by a detailed shape without reading it.
 """
 
-from typing import NamedTuple
+from collections import deque
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -16,6 +18,8 @@ _POINT = b"\x01\x01\0\0\0"
 _ONE_RING = b"\x01\x03\0\0\0\x01\0\0\0"
 _ONE_PART = b"\x01\x06\0\0\0\x01\0\0\0" + _ONE_RING
 _MOST_BYTES = 1024  # past this, a ring is seldom star-shaped, and Shapely's cost for each object no longer matters
+_LARGEST_RECALLED = 1 << 17  # rows
+_RECENT: "deque[tuple[Array, Rings]]" = deque(maxlen=4)
 
 
 def _column(x: pl.Series, y: pl.Series, wkb: pl.Series) -> pl.Series:
@@ -60,7 +64,8 @@ def _encoded(head: bytes, numbers: Array) -> pl.Series:
     return pl.Series(pa.Array.from_buffers(pa.binary(records.itemsize), len(records), buffers))
 
 
-class Rings(NamedTuple):
+@dataclass(frozen=True)
+class Rings:
     """Small polygons of one ring, such as most buildings: their rows, and each ring's run of `x` and `y`."""
 
     rows: Array
@@ -68,6 +73,17 @@ class Rings(NamedTuple):
     counts: Array
     x: Array
     y: Array
+
+    @classmethod
+    def recalled(cls, wkb: pl.Series, digests: Array) -> "Rings":
+        """`among`, done once for a batch that is validated and then sampled several times."""
+        for known, rings in list(_RECENT):
+            if np.array_equal(known, digests, equal_nan=True):
+                return rings
+        rings = cls.among(wkb)
+        if len(wkb) <= _LARGEST_RECALLED:
+            _RECENT.append((digests, rings))
+        return rings
 
     @classmethod
     def among(cls, wkb: pl.Series) -> "Rings":
@@ -82,8 +98,9 @@ class Rings(NamedTuple):
             require("pyarrow", "geo")
             body = found["body"].rechunk().to_arrow(compat_level=pl.CompatLevel.oldest())
             numbers = np.frombuffer(body.buffers()[2], "<f8", 2 * counts.sum())
-        return cls(found["index"].to_numpy(), np.cumsum(counts) - counts, counts, numbers[::2], numbers[1::2])
+        return cls(found["index"].to_numpy(), np.cumsum(counts) - counts, counts, *numbers.reshape(-1, 2).T.copy())
 
+    @cached_property
     def bounds(self) -> Array:
         sides = [side.reduceat(axis, self.starts) for side in (np.minimum, np.maximum) for axis in (self.x, self.y)]
         return np.stack(sides, axis=1)
@@ -96,6 +113,7 @@ class Rings(NamedTuple):
         swept[self.starts + self.counts - 1] = 0
         return dx, dy, swept
 
+    @cached_property
     def centroids(self) -> tuple[Array, Array]:
         """NaN for a ring with no area."""
         x, y = self.x[self.starts], self.y[self.starts]
@@ -107,7 +125,7 @@ class Rings(NamedTuple):
 
     def surely_valid(self) -> Array:
         """Which rings are closed, and go once round their centroid without turning back. Those cannot cross."""
-        _, dy, swept = self._around(*self.centroids())
+        _, dy, swept = self._around(*self.centroids)
         ends = self.starts + self.counts - 1
         above = dy > 0
         crossings = np.append(above[:-1] != above[1:], False)

@@ -14,9 +14,10 @@ from headrace.plan.checker import AlreadyReported, Lazy, Scope
 from headrace.plan.declarations import Kind, Step
 from headrace.plan.diagnostics import Code, error
 from headrace.plan.printer import show_name
+from headrace.plan.spatial import Geometry, leaves
 from headrace.plan.splitting import Paths, Split, Way, paths_read
 from headrace.plan.typed import Typed
-from headrace.plan.types import Handle
+from headrace.plan.types import Handle, Type
 from headrace.steps import step
 
 
@@ -26,6 +27,7 @@ class Columns(NamedTuple):
     keys: list[v.Value]
     names: tuple[str, ...]
     arguments: list[list[pl.Expr]]
+    shapes: tuple[str, ...] = ()  # the keys' geometry columns, for which `names` has their digests
 
 
 @step("group")
@@ -78,18 +80,34 @@ class Group(Step):
         """Lower what is computed for each incoming row."""
         keys = [before.keep(before.lower(key), full=True) for _, key in self.keys]
         names = dict.fromkeys(column.meta.output_name() for key in keys for column in v.columns_of(key))
+        shapes = [name for key, (_, node) in zip(keys, self.keys, strict=True) for name in _geometries(key, node.type)]
+        names = {name: None for name in names if name not in shapes}
+        names |= {before.name(pl.col(shape).struct.field(part)): None for shape in shapes for part in "xy"}
         arguments = [[before.column(before.expr(a), full=True) for a in call.children] for _, call in self.aggregates]
-        return Columns(keys, tuple(names), arguments)
+        return Columns(keys, tuple(names), arguments, tuple(shapes))
 
     def reduce(self, reducer: Reducer, columns: Columns) -> None:
         """Lower the aggregates, after which `reducer.after` can lower `result`."""
         after = reducer.after
-        after.variables |= {variable: key for (variable, _), key in zip(self.keys, columns.keys, strict=True)}
+
+        def kept(column: pl.Expr) -> pl.Expr:
+            return reducer.reduce(column.first(), "first") if column.meta.output_name() in columns.shapes else column
+
+        for (variable, _), key in zip(self.keys, columns.keys, strict=True):
+            after.variables[variable] = v.map_columns(key, kept)
         for (variable, call), arguments in zip(self.aggregates, columns.arguments, strict=True):
             with after.lowering(call):
                 after.variables[variable] = after.keep(call.op.lower(reducer, *arguments, **call.options))
         if not columns.names:
             after.keep_rows(reducer.reduce(pl.len(), "sum") > 0)
+
+
+def _geometries(key: v.Value, type: Type) -> Iterator[str]:
+    for path in leaves(type, Geometry):
+        column: Any = key
+        for name in path:
+            column = column.fields[name]
+        yield column.meta.output_name()
 
 
 def carried(rows: Rows) -> list[Reduction]:
