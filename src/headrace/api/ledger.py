@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from headrace.datasets.specs import Ready
 from headrace.dialects import Program
 from headrace.engine.record import checksum
 from headrace.engine.transaction import STATE_FOLDER
@@ -29,7 +30,7 @@ def fingerprint(program: Program) -> str:
 
 
 def _said(value: Any) -> Any:
-    if isinstance(value, s.Literal):
+    if isinstance(value, s.Literal | Ready):
         return _said(value.value)
     if isinstance(value, Plugin):
         return value.label, [_said(getattr(part, "config", part)) for part in value.arguments.values()]

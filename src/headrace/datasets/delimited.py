@@ -2,7 +2,6 @@
 
 import contextlib
 import csv
-import mmap
 import re
 import warnings
 from collections.abc import Mapping
@@ -21,6 +20,7 @@ _NO_VALUE = [
     "", "#N/A", "#N/A N/A", "#NA", "-1.#IND", "-1.#QNAN", "-NaN", "-nan", "1.#IND", "1.#QNAN", "<NA>", "N/A", "NA",
     "NULL", "NaN", "None", "n/a", "nan", "null",
 ]  # fmt: skip
+_BLOCK_BYTES = 8 << 20
 _TAIL_BYTES = 1 << 16
 _RECORD = re.compile(rb'\s*"?[-+]?[0-9]')
 
@@ -80,9 +80,9 @@ def _width(cell: str) -> tuple[int, int]:
 
 def read_delimited(path: Path, origin: str, options: Mapping[str, Any], after: Mapping[str, Any] = {}) -> Dataset:
     """A column a variable, along the dimension `index`. `after` goes to `xarray.Dataset.from_dataframe`."""
-    frame = None if after else _quickly(path, options)
-    if frame is not None:
-        return dataset_of(frame, origin)
+    if not after and (columns := _quickly(path, options)) and "index" not in columns:
+        columns = {"index": np.arange(len(next(iter(columns.values()))))} | columns
+        return Dataset({name: Variable(("index",), data) for name, data in columns.items()}, origin=origin)
     pd = require("pandas", "ingest")
     try:
         with warnings.catch_warnings():
@@ -115,63 +115,71 @@ def _compatible(options: Mapping[str, Any]) -> dict[str, Any]:
     return options
 
 
-def _quickly(path: Path, options: Mapping[str, Any]) -> pl.DataFrame | None:
-    """The file by Polars; None where it is irregular in any way, or the options are beyond the plainest."""
+def _quickly(path: Path, options: Mapping[str, Any]) -> dict[str, Any] | None:
+    """The columns by Polars; None where the file is irregular in any way, or the options are beyond the plainest."""
     given = dict(options)
     separator = given.pop("sep", None) or given.pop("delimiter", ",")
     skipped, header = given.pop("skiprows", 0), given.pop("header", 0)
-    plain = str(given.pop("index_col", None)) in ("None", "False") and str(given.pop("encoding", "utf-8")).lower() in (
-        "utf-8",
-        "utf8",
-    )
+    plain = str(given.pop("index_col", None)) in ("None", "False")
+    plain = plain and str(given.pop("encoding", "utf-8")).lower() in ("utf-8", "utf8")
     if given or not plain or len(separator.encode()) != 1 or type(skipped) is not int or type(header) is not int:
         return None
-    with contextlib.suppress(ValueError, pl.exceptions.PolarsError), path.open("rb") as file:
-        *above, names, first = (file.readline(1 << 20) for _ in range(skipped + header + 2))
-        cells = next(csv.reader([names.decode("utf-8-sig")], delimiter=separator), [])
-        if not all(line.strip() for line in [*above, names, first]) or len({*cells} - {""}) < max(2, len(cells)):
+    with contextlib.suppress(ValueError, csv.Error, pl.exceptions.PolarsError), path.open("rb") as file:
+        *above, heading = (file.readline(1 << 20) for _ in range(skipped + header + 1))
+        names = next(csv.reader([heading.decode("utf-8-sig")], delimiter=separator), [])
+        if not all(line.strip() and not line.count(b'"') % 2 for line in [*above, heading]):
             return None
-        if b"\r" in names[:-2] or any(line.count(b'"') % 2 for line in above) or not _quoted_plainly(file, separator):
+        if len({*names} - {""}) < max(2, len(names)) or any(b"\r" in line[:-2] for line in [*above, heading]):
             return None
-        frame = pl.read_csv(path, separator=separator, skip_lines=len(above), null_values=_NO_VALUE, glob=False)
-        text = [column for column in frame if column.dtype == pl.String]
-        if frame.columns != cells or any(_may_be_numbers(column) for column in text):
-            return None
-        if any(column.dtype not in (pl.String, pl.Int64, pl.Float64) for column in frame):
-            return None
-        blank = (
-            all(column.has_nulls() for column in frame)
-            and frame.select(pl.all_horizontal(pl.all().is_null()).any()).item()
-        )
-        return None if blank or any(c.has_nulls() and c.str.contains(r"^\s*$").any() for c in text) else frame
+        parts: dict[str, list[Any]] = {name: [] for name in names}
+        size = min(_BLOCK_BYTES, path.stat().st_size)
+        while block := file.read(size) + file.readline():  # in blocks, so that the text is never all in memory
+            for name, column in zip(names, _columns(block, separator), strict=True):
+                parts[name].append(column if column.dtype == pl.String else column.to_numpy())
+        return {name: _joined(parts.pop(name)) for name in names}
     return None
 
 
-def _quoted_plainly(file: Any, separator: str) -> bool:
-    """Whether every quote opens or closes a cell. Polars loses rows to a stray one, as in `6" pipe`."""
-    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        if content.find(b'"') < 0:
-            return True
-        mark = re.escape(separator.encode())
-        return not re.search(rb'"(?<=[^%s\n"\xbf]")[^%s\r\n"]' % (mark, mark), content)
+def _columns(block: bytes, separator: str) -> list[pl.Series]:
+    """Raises `ValueError` for anything on which Polars and pandas might differ."""
+    if b'"' in block and not _quoted_plainly(block, separator):
+        raise ValueError
+    options: Any = {"has_header": False, "separator": separator, "null_values": _NO_VALUE}
+    try:
+        frame = pl.read_csv(block, **options)
+    except pl.exceptions.ComputeError:  # such as whole numbers at first, and then fractions
+        frame = pl.read_csv(block, **options, infer_schema_length=None)
+    columns = frame.get_columns()
+    if all(column.has_nulls() for column in columns):
+        columns = frame.filter(~pl.all_horizontal(pl.all().is_null())).get_columns()
+        if frame.height - len(columns[0]) != len(re.findall(rb"(?m)^\r?\n", block)):
+            raise ValueError  # a row of empty cells, which is not a blank line
+    columns = [column.cast(pl.Float64) if column.null_count() == len(column) else column for column in columns]
+    for column in columns:
+        if column.dtype not in (pl.String, pl.Int64, pl.Float64) or (
+            column.dtype == pl.String and _may_be_numbers(column)
+        ):
+            raise ValueError
+    return columns
+
+
+def _quoted_plainly(block: bytes, separator: str) -> bool:
+    """Whether quotes pair up, and each pair starts and ends a cell. Polars loses rows to one as in `6" pipe`."""
+    content = np.frombuffer(b"\n" + block + b"\n", np.uint8)
+    quotes = np.flatnonzero(content == ord('"'))
+    beside = np.concatenate([content[quotes[::2] - 1], content[quotes[1::2] + 1]])
+    return len(quotes) % 2 == 0 and bool(np.isin(beside, list(f'{separator}\r\n"'.encode())).all())
 
 
 def _may_be_numbers(column: pl.Series) -> bool:
     """Polars takes for text what starts empty or has spaces around it, where pandas finds numbers."""
-    if column.null_count() == len(column):
-        return False
-    sample = column.drop_nulls().head(3) if column.has_nulls() else column.head(3)
-    return any(re.fullmatch(r"(?i)\s*[-+]?([0-9.]+(e[-+]?[0-9]+)?|inf\w*|nan|)\s*", cell) for cell in sample)
+    first = column.drop_nulls()[0] if column.has_nulls() else column[0]
+    return bool(re.fullmatch(r"(?i)\s*[-+]?([0-9.]+(e[-+]?[0-9]+)?|inf\w*|nan|)\s*", first))
 
 
-def dataset_of(frame: pl.DataFrame, origin: str, dim: str = "index") -> Dataset:
-    """The columns of a frame, which is emptied as they are taken so that they are not held twice."""
-    variables = {}
-    for name in frame.columns:
-        column = frame.drop_in_place(name)
-        if column.dtype == pl.String and column.null_count() == len(column):
-            column = column.cast(pl.Float64)
-        variables[name] = Variable((dim,), column if column.dtype == pl.String else column.to_numpy())
-    length = next((len(variable.data) for variable in variables.values()), 0)
-    index = {} if dim in variables else {dim: Variable((dim,), np.arange(length))}
-    return Dataset(index | variables, origin=origin)
+def _joined(parts: list[Any]) -> Any:
+    if len({type(part) for part in parts}) != 1:
+        raise ValueError
+    if len(parts) == 1:
+        return parts[0]
+    return pl.concat(parts) if isinstance(parts[0], pl.Series) else np.concatenate(parts)

@@ -49,7 +49,10 @@ class Variable:
 
     def to_xarray(self) -> Any:
         values = self.values if self.values.flags.writeable else self.values.copy()
-        return require("xarray", "ingest").Variable(self.dims, values, copy.deepcopy(self.attrs), dict(self.encoding))
+        attrs = {
+            key: value.copy() if isinstance(value, list | np.ndarray) else value for key, value in self.attrs.items()
+        }
+        return require("xarray", "ingest").Variable(self.dims, values, attrs, dict(self.encoding))
 
 
 @dataclass(slots=True)
@@ -71,6 +74,8 @@ class Dataset:
     @property
     def length(self) -> int:
         """The number of times, or else the size of the first dimension."""
+        if TIME in self.variables and self.variables[TIME].dims == (TIME,):
+            return len(self.variables[TIME].data)
         sizes = self.sizes
         return sizes.get(TIME, next(iter(sizes.values()), 1))
 

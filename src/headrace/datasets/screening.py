@@ -44,9 +44,9 @@ def screen(
         if action.plugin:
             action.plugin(run, bundle, name, failed)
             continue
-        before = bundle.dataset.length
+        before = bundle.dataset.length if action.kind == "drop" else 0
         bundle.dataset, failed = acted(bundle.dataset, name, failed, action, title, check)
-        if dropped := before - bundle.dataset.length:
+        if before and (dropped := before - bundle.dataset.length):
             run.skipped(f"failed `{title}`", rejected=True).add(dropped)
 
 
@@ -58,9 +58,10 @@ def failures(dataset: Dataset, name: str, check: Check) -> Array | None:
     limit = _limit(variable, name, check)
     if variable.kind not in "fiubMm" or (limit is None and check.kind != "order"):
         return None
-    values = variable.values if check.sees_fill else checks.with_gaps(variable.values, variable.fill)
+    fill = None if check.sees_fill else variable.fill
     if check.kind == "compare":
-        return checks.compare(values, check.comparison, limit)
+        return checks.compare(variable.values, check.comparison, limit, fill)
+    values = checks.with_gaps(variable.values, fill)
     if not variable.dims or (check.dim and check.dim not in variable.dims):
         return None
     axis = variable.dims.index(check.dim) if check.dim else 0
@@ -134,7 +135,8 @@ def _flag(dataset: Dataset, name: str, failed: Array, action: Action) -> None:
         raise error(Code.LIMIT, f"`{name}` has more than {checks.MOST_FLAGS} checks to record")
     values = flags.values if flags.values.dtype == np.int32 else np.nan_to_num(flags.values).astype(np.int32)
     if failed.any():
-        values = np.asarray(values | (failed.astype(np.int32) << (bit - 1)))
+        values = values.copy()
+        values[failed] |= 1 << (bit - 1)
     attrs = checks.with_flag(flags.attrs, bit, action.meaning, action.assessment)
     dataset.variables[flag_name] = Variable(flags.dims, values, attrs)
 

@@ -1,9 +1,11 @@
 """What the dataset steps are told to do. These are plain values, which a dialect can build."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from headrace.plan.plugins import Plugin
+from headrace.plan.printer import show_name, show_value
 from headrace.plan.spans import Place
 
 COORDINATES, MEASURED = "*coordinates", "*measured"  # stand for all variables of a kind
@@ -95,3 +97,28 @@ class Layout(NamedTuple):
     outputs: Sequence[Output] = (Output(),)
     remote: str | None = None  # an `s3://` location to use in place of the output folder
     fields: Mapping[str, str] = {}  # for the templates, beside the dataset's own attributes
+
+
+class Ready:
+    """Values of this module as a step's argument. It prints as the native struct would, and only once."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    @cached_property
+    def _text(self) -> str:
+        return _shown(self.value)
+
+    def __repr__(self) -> str:
+        return self._text
+
+
+def _shown(value: Any) -> str:
+    if hasattr(value, "_fields") and not isinstance(value, Plugin):
+        usual = value._field_defaults
+        value = {k: v for k, v in value._asdict().items() if k != "place" and (k not in usual or v != usual[k])}
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{show_name(str(k))}: {_shown(v)}" for k, v in value.items() if v is not None) + "}"
+    if isinstance(value, Plugin):
+        return repr(value)
+    return "[" + ", ".join(map(_shown, value)) + "]" if isinstance(value, list | tuple) else show_value(value)

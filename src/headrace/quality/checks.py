@@ -37,8 +37,8 @@ def with_gaps(values: Array, fill: Any = None) -> Array:
     return np.where(filled, np.nan, values)
 
 
-def compare(values: Array, comparison: str, limit: Any) -> Array:
-    return np.asarray(COMPARISONS[comparison](values, limit) & ~missing(values))
+def compare(values: Array, comparison: str, limit: Any, fill: Any = None) -> Array:
+    return np.asarray(COMPARISONS[comparison](values, limit) & ~missing(values, fill))
 
 
 def jumps(values: Array, limit: float, axis: int = 0) -> Array:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from headrace.datasets.specs import Ready
 from headrace.files import shown
 from headrace.formats.tables import Table
 from headrace.frames.rows import Tally
@@ -24,6 +25,8 @@ class DatasetStep(Step):
 
 def shaped(spec: Any, value: Any) -> Any:
     """A value of `datasets.specs`, from a native struct with the same fields. A dialect gives such values ready."""
+    if isinstance(value, Ready):
+        return value.value
     options = [part for part in typing.get_args(spec) if part is not types.NoneType]
     if isinstance(spec, types.UnionType):
         return shaped(options[0], value)

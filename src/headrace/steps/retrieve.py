@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from headrace.datasets.specs import Declared
+from headrace.datasets.specs import Declared, Ready
 from headrace.formats.arrays import type_of_dtype
 from headrace.frames.services import Services
 from headrace.plan import types as t
@@ -42,13 +42,14 @@ class Retrieve(DatasetStep):
         merge: dict[str, Any] | None = None,
         keep_inputs: bool = False,
     ) -> None:
-        self.variables: Sequence[Declared] = shaped(Sequence[Declared], variables)
+        self._variables: Sequence[Declared] = shaped(Sequence[Declared], variables)
+        self.variables = Ready(self._variables)
         self.attributes, self.inputs_attribute = attributes or {}, inputs_attribute
         self.by_position, self.cast, self.merge, self.keep_inputs = by_position, cast, merge or {}, keep_inputs
-        for declared in self.variables:
+        for declared in self._variables:
             _check_units(c, declared)
         try:
-            self.output = t.DatasetOf({item.name: type_of_dtype(item.dtype) for item in self.variables})
+            self.output = t.DatasetOf({item.name: type_of_dtype(item.dtype) for item in self._variables})
         except TypeError as refusal:
             raise error(Code.TYPE, str(refusal)) from None
 
@@ -70,13 +71,13 @@ class Retrieve(DatasetStep):
         if bundle.span:
             from headrace.datasets.regridding import selected
 
-            dataset = selected(run, sources, self.variables, bundle.span)
+            dataset = selected(run, sources, self._variables, bundle.span)
         else:
-            dataset = retrieved(run, sources, self.variables, self.by_position, self.merge)
+            dataset = retrieved(run, sources, self._variables, self.by_position, self.merge)
         if not self.keep_inputs:
             bundle.sources = {}
         del sources
-        bundle.dataset = conformed(dataset, self.variables, attrs, self.cast)
+        bundle.dataset = conformed(dataset, self._variables, attrs, self.cast)
         return bundle
 
 

@@ -68,4 +68,4 @@ def _is_alias(name: str) -> bool:
 
 
 def _take_modules() -> dict[str, ModuleType]:
-    return {name: sys.modules.pop(name) for name in list(sys.modules) if _is_alias(name)}
+    return {name: sys.modules.pop(name) for name in list(sys.modules) if name.startswith(ALIASES) and _is_alias(name)}

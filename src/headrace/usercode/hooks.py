@@ -82,13 +82,12 @@ def importing(folders: tuple[Path, ...]) -> Iterator[None]:
             sys.modules.pop(name, None)
         _Modules.folders, _Modules.files, _Modules.checksums, _Modules.count = folders, {}, {}, 0
         importlib.invalidate_caches()
-    before, writes = sys.path[:], sys.dont_write_bytecode
+    before = sys.path[:]
     sys.path[:0] = map(str, folders)
-    sys.dont_write_bytecode = True  # bytecode is trusted by the second, so a quick edit could go unseen
     try:
         yield
     finally:
-        sys.path[:], sys.dont_write_bytecode = before, writes
+        sys.path[:] = before
         if len(sys.modules) != _Modules.count:
             _Modules.count, homes = len(sys.modules), tuple(os.path.join(folder, "") for folder in folders)
             for name, module in list(sys.modules.items()):

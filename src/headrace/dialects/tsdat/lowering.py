@@ -6,7 +6,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from headrace.datasets.specs import Reader
+from headrace.datasets.specs import Reader, Ready
 from headrace.dialects import Program, Request, Written
 from headrace.dialects.tsdat import classes, configs_in, current, early
 from headrace.dialects.tsdat.project import Project, load_project
@@ -19,6 +19,7 @@ from headrace.plan.diagnostics import Code, did_you_mean, error, listing
 from headrace.plan.spans import Span
 
 _PARAMETERS = ("storage", "class", "begin", "end", "replace", "project")
+_SPECS = ("readers", "reader", "copies", "time", "variables", "check", "actions", "layout")
 _READY = t.Opaque("Settings", None)  # a value that a step takes as it is
 
 
@@ -102,7 +103,9 @@ class _Chain:
         span, name = span or self.span, name or kind
         while name in self.steps:
             name += "_"
-        values = {key: s.Literal(value, span, _READY) for key, value in arguments.items()}
+        given = {key: Ready(value) if key in _SPECS else value for key, value in arguments.items()}
+        given |= {"variables": arguments["variables"]} if kind == "check_dataset" else {}
+        values = {key: s.Literal(value, span, _READY) for key, value in given.items()}
         self.steps[name] = s.StepNode(kind, name, s.items(span, **values), span)
 
     def hook(self, name: str, **options: Any) -> None:
