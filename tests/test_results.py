@@ -196,6 +196,14 @@ def test_the_report_in_a_browser(hostile_run):
     assert "ran" not in page.texts and HOSTILE in page.texts
 
 
+def test_the_graph_counts_rejected_rows_and_a_layer_gets_a_map(cli):
+    shutil.copytree(Path(__file__).parents[1] / "examples", "examples")
+    cli("run", "capture", "-P", "examples/gauges", "-o", "a")
+    assert {"validate, 143 rows", "save, 1 row"} <= set(Page(hr.write_report("a").read_text()).texts)
+    cli("run", "examples/flood/pipeline.txt", "-o", "b")
+    assert len(Page(hr.write_report("b").read_text()).pictures()) == 1
+
+
 def test_a_sweep_report_draws_results_against_parameters(cli):
     cli("init")
     cli("run", "main", "--sweep", "cost_per_m2=1,2,4", "-o", "out")

@@ -228,7 +228,9 @@ class Execution:
                     "name": name,
                     "kind": node.written.kind,
                     "inputs": [stream.step for _, stream in node.inputs],
-                    "rows": compiler.rows_out(name),
+                    "rows": compiler.rows_out(
+                        *(node.inputs[0][1] if node.inputs and node.step.output is None else [name])
+                    ),
                 }
                 for name, node in self.plan.nodes.items()
             ],

@@ -74,21 +74,9 @@ def run_view(run: Run, *, full: bool = True) -> Markup:
 
 
 def steps_view(record: Mapping[str, Any]) -> Markup:
-    written = {item["step"]: item["rows"] for item in record["inputs"]}
-    rows = {step["name"]: step["rows"] for step in record["steps"]}
-    steps = [
-        step
-        | {
-            "rows": written.get(
-                step["name"],
-                next((rows[source] for source in step["inputs"]), None) if step["kind"] == "save" else None,
-            )
-        }
-        if step["rows"] is None
-        else step
-        for step in record["steps"]
-    ]
-    return section("Steps", step_graph(steps), tag("details", tag("summary", "The plan"), tag("pre", record["plan"])))
+    return section(
+        "Steps", step_graph(record["steps"]), tag("details", tag("summary", "The plan"), tag("pre", record["plan"]))
+    )
 
 
 def provenance(run: Run) -> Markup:

@@ -30,6 +30,7 @@ def load(request: Request) -> Program:
         path = Path(target)
         project, name, text = Project.find(request.project, path.parent), path.stem, read_source(path).span()
         model = _model_of(project, path)
+        name = model.id if model else name
     else:
         project, name = Project.find(request.project), target
         model = find_model(project, target)
