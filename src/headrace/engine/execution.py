@@ -279,7 +279,8 @@ class Execution:
 
 def _only_streams(nodes: list[Node], queries: list[pl.LazyFrame]) -> bool:
     """Whether a phase forks, and has no sort or join that would be the better for more memory."""
-    return len(queries) > 1 and not any(node.step.kind is Kind.WHOLE_INPUT or len(node.inputs) > 1 for node in nodes)
+    hungry = (node.step.kind is Kind.WHOLE_INPUT or node.step.holds_rows or len(node.inputs) > 1 for node in nodes)
+    return len(queries) > 1 and not any(hungry)
 
 
 def _store(record: dict[str, Any], path: Path) -> Path:

@@ -50,7 +50,8 @@ def _arithmetic(c: Checker, symbol: str, left: Typed, right: Typed) -> Typed:
             return c.emit(_divide, t.FLOATING, left, right)
         return c.emit(_power if symbol == "**" else _plain, t.FLOATING, left, right, symbol=symbol)
     if a == b == t.TEXT and symbol == "+":
-        return c.emit(_plain, t.TEXT, left, right, symbol=symbol)
+        joined = isinstance(left, x.Call) and left.op is _joined
+        return c.emit(_joined, t.TEXT, *(left.children if joined else [left]), right)
     if isinstance(a, t.Struct) and isinstance(b, t.Struct) and a.fields.keys() == b.fields.keys():
 
         def by_field(left: Typed, right: Typed) -> Typed:
@@ -64,6 +65,9 @@ def _arithmetic(c: Checker, symbol: str, left: Typed, right: Typed) -> Typed:
 def _plain(b: Builder, left: pl.Expr, right: pl.Expr, symbol: str) -> pl.Expr:
     result: pl.Expr = _PYTHON[symbol](left, right)
     return result
+
+
+_joined = x.Op("join_text", lambda b, *texts: pl.concat_str(texts), nulls="propagate", inline=True)
 
 
 @op(nulls="propagate")

@@ -148,6 +148,7 @@ class Step:
     many_inputs: ClassVar[bool] = False  # the one port takes any number of chains
     takes_datasets: ClassVar[bool] = False  # its input is a `DatasetOf`, not rows
     kind = Kind.ROW_LOCAL
+    holds_rows = False  # it keeps all its input in memory, so spilling a fork would save nothing
     keeps_count = False  # it gives a row for each row it gets, so the run need not count them again
     waits_for: tuple[str, ...] = ()  # inputs that must be finished, in an earlier phase, before `lower` is called
     output: Struct | None = None  # the type of the rows that it gives; None for a sink
@@ -197,12 +198,29 @@ class Registry(Generic[Entry]):
 
     def get(self, name: str) -> Entry | None:
         if name not in self._entries:
-            modules = self._modules
-            for module in [*([name] if name in modules else []), *self._common, *modules]:
+            for module in self._candidates(name):
                 importlib.import_module(f"{self._package}.{module}")
                 if name in self._entries:
                     break
         return self._entries.get(name)
+
+    def _candidates(self, name: str) -> Iterator[str]:
+        """The modules, likeliest first. Reading them all takes less time than importing one."""
+        yield from [name] if name in self._modules else []
+        if name.lstrip(".").isidentifier():
+            for sign in (f"\ndef {name}(", f'("{name}"', f"\ndef {name}_(", f'"{name}"'):
+                yield from (module for module, text in self._sources.items() if sign.encode() in text)
+        yield from self._common
+        yield from self._modules
+
+    @cached_property
+    def _sources(self) -> dict[str, bytes]:
+        """The parts of each module that may declare something."""
+        folder, found = Path(importlib.import_module(self._package).__path__[0]), {}
+        for module in dict.fromkeys([*self._common, *self._modules]):
+            file = folder / module / "__init__.py" if (folder / module).is_dir() else folder / f"{module}.py"
+            found[module] = b"".join(re.findall(rb"\n(?:def |@|declare\().*", file.read_bytes()))
+        return found
 
     def all(self) -> dict[str, Entry]:
         self.get("")

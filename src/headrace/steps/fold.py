@@ -47,6 +47,7 @@ class Fold(Step):
     """
 
     kind = Kind.KEYED
+    holds_rows = True
 
     def __init__(
         self,

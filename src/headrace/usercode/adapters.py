@@ -32,9 +32,7 @@ def folding(function: UserFunction, init: dict[str, Any] | None, start: str) -> 
             total = row
             if not swapped:
                 try:
-                    total = function(
-                        copy.deepcopy(row) if start == "either" else row, copy.deepcopy(init or {}), *extra
-                    )
+                    total = function(_copied(row) if start == "either" else row, _copied(init or {}), *extra)
                 except KeyError:
                     if start != "either":
                         raise
@@ -47,3 +45,12 @@ def folding(function: UserFunction, init: dict[str, Any] | None, start: str) -> 
         return total
 
     return fold
+
+
+def _copied(value: Any) -> Any:
+    """A deep copy, several times quicker than `copy.deepcopy` for what rows hold."""
+    if type(value) is dict:
+        return {key: part if type(part) is str else _copied(part) for key, part in value.items()}
+    if type(value) is list:
+        return list(map(_copied, value))
+    return value if value is None or type(value) in (str, int, float, bool) else copy.deepcopy(value)

@@ -3,7 +3,7 @@
 import threading
 from collections import deque
 from concurrent.futures import Future, wait
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -21,6 +21,23 @@ _POLL_SECONDS = 0.1
 def pool_of(context: Context) -> Pool:
     """The run's one pool. It has no process until it is given work."""
     return context.shared("worker pool", Pool, Pool.close)
+
+
+class _Compact(NamedTuple):
+    """Pickles as the frame that these bytes hold."""
+
+    stream: bytes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pl.read_ipc_stream, (self.stream,)
+
+
+def _portable(chunk: pl.DataFrame) -> pl.DataFrame | _Compact:
+    """A slice of a column of lists would take the text of the whole column with it to the worker."""
+    if "List" not in (types := str(chunk.dtypes)) or "String" not in types or "Map" in types:
+        return chunk
+    own = chunk[pl.int_range(chunk.height, eager=True)]
+    return _Compact(own.write_ipc_stream(None, compat_level=pl.CompatLevel.oldest()).getvalue())
 
 
 class Runner:
@@ -62,7 +79,7 @@ class Runner:
                     while sent < batch.height and len(away) < 2 * pool.size:
                         fair = -(-batch.height // pool.size)
                         chunk = batch.slice(sent, min(fair, self._chunk(_AWAY_SECONDS)))
-                        away.append(pool.submit(timed, chunk, parcel=self._parcel))
+                        away.append(pool.submit(timed, _portable(chunk), parcel=self._parcel))
                         sent += chunk.height
                     if not wait([away[0]], _POLL_SECONDS).done:
                         continue
