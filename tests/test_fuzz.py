@@ -5,11 +5,13 @@ Each target runs a fixed number of seeded cases. `HEADRACE_FUZZ_SECONDS=600` run
 
 import contextlib
 import itertools
+import json
 import os
 import random
 import re
 import time
 from pathlib import Path
+from xml.sax.saxutils import quoteattr
 
 import pytest
 from test_cases import CASES, sections
@@ -85,10 +87,48 @@ def ini(text):
 def native_seeds():
     core = ("logic", "casts", "maths", "lists", "structs", "text", "aggregates", "curves", "random", "dates")
     examples = [line.split(" => ")[0] for f in catalogue.functions() if f["category"] in core for line in f["examples"]]
-    return bodies("pipeline") + examples
+    return bodies("pipeline") + [line for line in examples if "range(1, 100)" not in line]  # that one can grow large
 
+
+def template(text):
+    steps = [{"from": "rows"}, {"project": {"mapping": {"out": text}}}]
+    playbook = {
+        "params": {"v": {"default": "x"}},
+        "inputs": {"rows": {"embedded": [{"s": "a"}]}},
+        "pipelines": {"main": steps},
+    }
+    Path("p.yaml").write_text(json.dumps(playbook), encoding="utf-8")
+    hr.load("p.yaml", dialect="sifter").check()
+
+
+TEMPLATES = [
+    "{{row.s}}|{{{row.s}}}|{{ row.o/k }}|{{row.[a b]}}{{row.xs.[0]}} {{row.xs[0]}}",
+    "{{split-select row.s '-' 1}} {{lookup row.o \"k\"}} {{! note }} \\{{row.s}} {{~params.v~}} {{config.v}}",
+    "{{#if row.z}}1{{else if row.t}}2{{else}}3{{/if}}{{#unless row.xs}}4{{/unless}}",
+    "{{#each row.xs}}{{@index}}={{this}}{{#unless @last}},{{/unless}}{{/each}}",
+    "{{#with row.o}}{{k}}{{../row.n}}{{/with}}{{#equal row.n 7}}!{{/equal}}",
+]
+
+
+def setting(text):
+    read = '<read><file folder="." file="sites.csv"><text template="csv"/></file></read>'
+    value = quoteattr("".join(filter(str.isprintable, text)))
+    write = f'<write><file folder="out" file={value}><text template="csv"/></file></write>'
+    Path("p.xml").write_text(f'<pipeline><variable name="v" value="7"/>{read}{write}</pipeline>', encoding="utf-8")
+    hr.load("p.xml", dialect="registers").check()
+
+
+SETTINGS = [
+    "a {{ @site.trim.toUpper }} b {{ $v.add(6) /* note */ }}",
+    "{{ if @depth.greaterThan(1) and not @kind equals 'a' then 'O''Ring' else $[this.index].padnumbers(5) }}",
+    "{{ @[site] in ['a', 'b'] or $v >= 1.5 }}{{ (@kind ?? 'x').length * -2 % 3 }}",
+    "{{ fallback(@nope, @site).replace('a', 'b').split(',') <# note #> }} {{ $none.isUnset # note }}",
+    "{{ evaluate('$v') }}{{ @site.substring(1, 2).contains(true) }}{{ $[this.id] }}",
+]
 
 TARGETS = {
+    "templates": (template, lambda: TEMPLATES),
+    "settings": (setting, lambda: SETTINGS),
     "native": (native, native_seeds),
     "ini": (ini, lambda: bodies("file project.ini")),
 }
@@ -104,6 +144,9 @@ def test_any_text_gives_a_result_or_a_diagnostic(folder, target):
             Path(title[5:]).write_text(body, encoding="utf-8")
     texts, end = mutations(seeds(), random.Random(None if SECONDS else 1)), time.monotonic() + SECONDS
     failures = {}
+    if target in ("templates", "settings"):
+        for seed in seeds():
+            attempt(seed)
     for text in (
         itertools.takewhile(lambda _: time.monotonic() < end, texts) if SECONDS else itertools.islice(texts, 400)
     ):
