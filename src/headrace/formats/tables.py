@@ -1,5 +1,6 @@
 """What every reader and writer provides."""
 
+import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -123,17 +124,6 @@ def numbered(frame: pl.LazyFrame) -> pl.LazyFrame:
     return frame.rename({name: str(n) for n, name in enumerate(names)}).with_row_index(ORDINAL)
 
 
-class Stretch(Table):
-    """Some neighbouring rows of a table whose scan can skip to them."""
-
-    def __init__(self, whole: Table, start: int, rows: int) -> None:
-        self.whole, self.start, self.rows = whole, start, rows
-        self.name, self.type, self.files = whole.name, whole.type, whole.files
-
-    def scan(self, run: Services | None) -> pl.LazyFrame:
-        return self.whole.scan(run).slice(self.start, self.rows)
-
-
 class FrameTable(Table):
     """A Polars frame, whose columns are widened to Headrace's types."""
 
@@ -150,6 +140,19 @@ class FrameTable(Table):
     def cut(self, count: int, spread: Spread) -> Sequence[Table]:
         starts = sorted({(self.rows or 0) * n // count for n in range(count + 1)})
         return [Stretch(self, start, end - start) for start, end in pairwise(starts)]
+
+
+class Stretch(Table):
+    """Some neighbouring rows of a frame."""
+
+    def __init__(self, whole: FrameTable, start: int, rows: int) -> None:
+        self.whole, self.start, self.rows = whole, start, rows
+        self.name, self.type, self.files = whole.name, whole.type, whole.files
+
+    def scan(self, run: Services | None) -> pl.LazyFrame:
+        part = copy.copy(self.whole)
+        part.frame = part.frame.slice(self.start, self.rows)  # after the rows are numbered, Polars would not skip
+        return part.scan(run).with_columns(pl.col(ORDINAL) + self.start)
 
 
 def memory_table(name: str, data: Any) -> Table:

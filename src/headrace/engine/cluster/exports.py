@@ -133,7 +133,7 @@ def _sharded(batches: list[pl.DataFrame]) -> Shards:
 
 
 def _encoded(part: pl.DataFrame) -> bytes:
-    part.write_ipc_stream(buffer := io.BytesIO())
+    part.write_ipc_stream(buffer := io.BytesIO(), compression="lz4")  # costs about what copying the bytes saved would
     return buffer.getvalue()
 
 

@@ -21,10 +21,12 @@ from distributed.shuffle._core import (
     p2p_barrier,
 )
 from distributed.shuffle._exceptions import DataUnavailable
+from distributed.shuffle._limiter import ResourceLimiter
 from distributed.shuffle._shuffle import shuffle_transfer, shuffle_unpack
 
 Cargo = tuple[bytes, dict[int, bytes]]  # a shape, and a shard for each bucket that has rows
 _HEADER = struct.Struct("<qqq")  # the part that sent it, its bucket, its length
+_BUFFER_BYTES = 32 << 20  # waiting to be sent, and again to be written. Dask's own limit of 1 GB suits only large workers
 _SHAPE = -1  # the first part also sends every bucket the shape, as if from this part
 
 
@@ -102,8 +104,8 @@ class _Spec(ShuffleSpec):  # type: ignore[misc]
             rpc=worker.rpc,
             digest_metric=worker.digest_metric,
             scheduler=worker.scheduler,
-            memory_limiter_disk=plugin.memory_limiter_disk,
-            memory_limiter_comms=plugin.memory_limiter_comms,
+            memory_limiter_disk=ResourceLimiter(_BUFFER_BYTES),
+            memory_limiter_comms=ResourceLimiter(_BUFFER_BYTES),
             disk=True,
             loop=worker.loop,
         )

@@ -151,6 +151,11 @@ class TaskCompiler(Compiler):
         for action in self.conclusions:
             action()
 
+    def release(self) -> None:
+        """Let go of the rows. Frames hold callbacks that hold this, and Python cannot see a cycle through Polars."""
+        for held in (self._streams, self._arrived, self.shards, self.conclusions, *self._phase):
+            held.clear()
+
     # Services
 
     def part_of(self, table: Table) -> Table:
@@ -238,6 +243,7 @@ class _Task(Execution):
         finally:
             if printed := self._printed.take():
                 self.worker.log_event(self.ticket.topic, (self.key, 0, printed))
+            self.compiler.release()
             self.context.close()
             self.transaction.close()
         raise portable(cause)
