@@ -1,8 +1,12 @@
 """Sweeps: their runs, shared work, results and reuse. What a run gives alone is the reference for what it gives in one."""
 
+import http.server
 import json
 import random
 import shutil
+import subprocess
+import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -289,3 +293,59 @@ def test_a_hazard_is_sampled_once_even_in_the_step_that_is_swept(folder, monkeyp
     assert (
         reasons(pipeline.sweep(grid, output="out")) == ["reused"] * 3 + [f"`{Path('data/depth-50.tif')}` changed"] * 3
     )
+
+
+def test_python_inside_the_pipeline_is_followed_to_what_it_imports(folder):
+    (folder / "swept_helper.py").write_text("K = 2")
+    source = 'import swept_helper\ndef function(row): return dict(y=row["n"] * swept_helper.K)'
+    pipeline = hr.pipeline(f"input(value: {{n: $n}}) -> map(source: '{source}', result-type: 'struct(y: integer)')")
+    assert [reasons(pipeline.sweep({"n": values}, output="out")) for values in ([1], [1, 2], [1, 2])] == [
+        ["new"],
+        ["reused", "new"],
+        ["reused"] * 2,
+    ]
+    (folder / "swept_helper.py").write_text("K = 30")
+    assert pipeline.sweep({"n": [1, 2]}, output="out").to_polars()["y"].to_list() == [30, 60]
+
+
+def test_a_download_is_made_once_and_compared_by_its_content(sites):
+    asked = []
+
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def log_message(self, *_):
+            asked.append(self.path)
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/sites.csv"
+        pipeline = hr.pipeline(TOTALS.replace("sites.csv", url))
+        assert reasons(pipeline.sweep({"floor": [1, 2]}, output="out")) == ["new"] * 2
+        assert len(asked) == 1
+        assert reasons(pipeline.sweep({"floor": [1, 2]}, output="out")) == ["reused"] * 2
+        (sites / "sites.csv").write_text("kind,n,x\na,5,\n")
+        assert reasons(pipeline.sweep({"floor": [1, 2]}, output="out")) == [f"`{url}` changed"] * 2
+        server.shutdown()
+
+
+def test_a_run_whose_post_processing_failed_is_redone(cli, sites):
+    (sites / "project.ini").write_text(
+        "[model m]\nframework = pipeline\nlocation = pipeline.txt\npost-processing-script = after.py\n"
+    )
+    (sites / "after.py").write_text(
+        "import os\ndef function(metadata):\n    assert metadata['parameters']['floor'] == '1' or os.path.exists('ready')\n"
+    )
+    command = ("model", "batch", "m", "--sweep", "floor=1,2", "-o", "out")
+    assert "1 ran, 0 reused, 1 failed" in cli(*command).stderr
+    (sites / "ready").touch()
+    assert "reused   floor=1\nredone   floor=2: its post-processing did not finish" in cli(*command).stderr
+
+
+def test_a_killed_sweep_resumes(sites):
+    command = [sys.executable, "-m", "headrace", "run", "pipeline.txt", "--sweep", "floor=0..4:0.1", "-o", "out"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
+        assert process.stderr.readline().startswith(b"ran")
+        process.kill()
+    grid = {"floor": split_values("0..4:0.1")}
+    resumed = hr.load("pipeline.txt").sweep(grid, output="out")
+    assert resumed.runs[0].reused
+    assert_frame_equal(resumed.to_polars(), hr.load("pipeline.txt").sweep(grid, output="whole").to_polars())

@@ -1,7 +1,7 @@
 """Paths and text files, as every layer above the plan needs them."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from headrace.plan.diagnostics import Code, did_you_mean, error
@@ -38,9 +38,14 @@ def shown(path: Path) -> str:
     return str(absolute.relative_to(Path.cwd()) if absolute.is_relative_to(Path.cwd()) else absolute)
 
 
-def require_file(path: Path, named_at: Span | None = None) -> None:
+def note_files(paths: Iterable[Path]) -> None:
     for watcher in WATCHERS:
-        watcher(path)
+        for path in paths:
+            watcher(path)
+
+
+def require_file(path: Path, named_at: Span | None = None) -> None:
+    note_files([path])
     if not os.path.isfile(path):
         beside = os.listdir(path.parent) if os.path.isdir(path.parent) else []
         problem = "is a folder, not a file" if os.path.isdir(path) else "does not exist"

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -53,18 +54,24 @@ def run_batch(batch: Batch, listener: Listener | None = None) -> list[Outcome]:
     """Check the runs, reuse those that can be, and run the rest together. Gives an outcome for each point."""
     if Path.cwd() != batch.home:
         os.chdir(batch.home)
-    with Watch().watching() as watch:
+    with Watch([batch.options.output / point.folder for point in batch.points]).watching() as watch:
         return _Runner(batch, listener or Listener(), watch).run()
+
+
+class _Waiting(NamedTuple):
+    outcome: Outcome
+    task: "Task"
+    afterwards: Callable[[Run], None] | None
 
 
 class _Runner:
     def __init__(self, batch: Batch, listener: Listener, watch: Watch) -> None:
-        self.batch, self.listener, self.watch = batch, listener, watch
+        self.batch, self.options, self.listener, self.watch = batch, batch.options, listener, watch
+        self.pipeline = batch.pipeline if batch.pipeline.settings.opened is not None else opening_once(batch.pipeline)
         self.outcomes: dict[str, Outcome] = {}
-        self.checksums: dict[Path, str] = {}  # for the engine, by the paths that it uses
-        self.inputs: dict[str, Path] = {}  # those paths, by their absolute form
+        self.checksums: dict[Path, str] = {}  # the engine adds those of the inputs, while it reads them
         self.foreseen: set[str] = set()  # files that some run's check required
-        self.met: set[str] = set()  # files that were first required while running
+        self.met: set[str] = set()  # files that were required while running
         self.frames = frame_checksums(batch.pipeline)
 
     def run(self) -> list[Outcome]:
@@ -74,123 +81,138 @@ class _Runner:
                 waiting += self._prepare(point)
             except HeadraceError as mistake:
                 self._report(Outcome(point, "failed", errors=mistake.diagnostics))
+            self.watch.take()
         if waiting:
-            self._execute([outcome for outcome, _ in waiting], [task for _, task in waiting])
+            self._execute(waiting)
         return [self.outcomes[point.folder] for point in self.batch.points]
 
-    def _execute(self, pending: Sequence[Outcome], tasks: "Sequence[Task]") -> None:
-        from headrace.engine.batches import execute_together
-
-        options = self.batch.options._replace(on_progress=self.listener.progress)
-        results = execute_together(tasks, options, self.checksums, self.listener.note)
-        for result, outcome in zip(results, pending, strict=True):
-            if isinstance(result, Run):
-                self._report(outcome._replace(status=result.status, record=result.record))
-            elif isinstance(result, Outdated):
-                self._run_alone(outcome.point)
-            else:
-                errors = result.diagnostics if isinstance(result, HeadraceError) else _internal(result)
-                self._report(outcome._replace(status="failed", errors=masked(errors, options.secrets)))
-
-    def _run_alone(self, point: Point) -> None:
-        """For a run that must be checked again on the way. It shares nothing, and is never reused."""
-        options, warnings = self.batch.options, list[Diagnostic]()
-        try:
-            run = self.batch.pipeline.run(
-                point.values,
-                output=self._folder(point),
-                seed=point.seed(options.seed or 0),
-                **{name: getattr(options, name) for name in ("limit", "dry_run", "max_rejected", "allow_deletions")},
-                on_warning=warnings.append,
-            )
-        except HeadraceError as mistake:
-            self._report(Outcome(point, "failed", errors=mistake.diagnostics, warnings=warnings))
-        else:
-            self._report(Outcome(point, run.status, run.record, warnings=warnings))
-
-    def _folder(self, point: Point) -> Path:
-        return self.batch.options.output / ("" if self.batch.options.dry_run else point.folder)
-
-    def _report(self, outcome: Outcome) -> None:
-        self.outcomes[outcome.point.folder] = outcome
-        self.listener.outcome(outcome)
-
-    def _prepare(self, point: Point) -> "list[tuple[Outcome, Task]]":
+    def _prepare(self, point: Point) -> list[_Waiting]:
         """The task for a point, unless its last run stands."""
-        options = self.batch.options
-        checked = self.batch.pipeline.checked(point.values)
-        if checked.program.has_next or checked.afterwards:
-            self._run_alone(point)
+        checked, folder = self.pipeline.checked(point.values), self._folder(point)
+        if "headrace.usercode.scripts" in sys.modules and self.watch.follow(checked.program.base):
+            checked = self.pipeline.checked(point.values)  # to see what Python inside the pipeline's file imports
+        record = None if self.options.dry_run else latest_record(folder)
+        if checked.program.has_next:
+            self._run_alone(Outcome(point, "pending", reason="its file holds several pipelines" if record else None))
             return []
         from headrace.engine.batches import Task
         from headrace.engine.sharing import Variant
 
-        variant = Variant.of(checked.plan, point.seed(options.seed or 0))
-        basis = masked(self._basis(checked, variant.seed, digest(variant.keys)), checked.program.secrets)
-        folder = self._folder(point)
-        record = None if options.dry_run else latest_record(folder)
-        reason = record and (
-            "a fresh run was asked for" if self.batch.fresh else why_redo(record, folder, basis, self._checksum)
-        )
-        if record and not reason:
-            self._report(Outcome(point, "succeeded", record, reused=True))
-            return []
+        variant, secrets = Variant.of(checked.plan, point.seed(self.options.seed or 0)), checked.program.secrets
+        basis, reason = masked(self._basis(checked, variant.seed, digest(variant.keys)), secrets), None
+        if record:
+            reason = (
+                "a fresh run was asked for" if self.batch.fresh else why_redo(record, folder, basis, self._checksum)
+            )
+            if reason is None:
+                self._report(Outcome(point, "succeeded", record, reused=True))
+                return []
         warnings = list(checked.plan.warnings)
-        own = options._replace(
+        own = self.options._replace(
             output=folder,
             parameters=checked.parameters,
             seed=variant.seed,
-            secrets=checked.program.secrets,
-            on_warning=lambda diagnostic: warnings.append(masked(diagnostic, checked.program.secrets)),
+            secrets=secrets,
+            on_warning=lambda diagnostic: warnings.append(masked(diagnostic, secrets)),
             on_progress=self.listener.progress,
         )
-        pending = Outcome(point, "pending", reason=reason or None, warnings=warnings)
-        return [(pending, Task(variant, own, partial(self._notes, basis)))]
+        task = Task(variant, own, partial(self._notes, basis, checked.afterwards is not None))
+        return [_Waiting(Outcome(point, "pending", reason=reason, warnings=warnings), task, checked.afterwards)]
+
+    def _execute(self, waiting: Sequence[_Waiting]) -> None:
+        from headrace.engine.batches import execute_together
+
+        options = self.options._replace(on_progress=self.listener.progress)
+        results = execute_together([each.task for each in waiting], options, self.checksums, self.listener.note)
+        with contextlib.closing(results):
+            for result, (outcome, task, afterwards) in zip(results, waiting, strict=True):
+                if isinstance(result, Run) and afterwards and not options.dry_run:
+                    result = _post_processed(result, afterwards)
+                if isinstance(result, Run):
+                    self._report(outcome._replace(status=result.status, record=result.record))
+                elif isinstance(result, Outdated):
+                    self._run_alone(outcome)
+                else:
+                    errors = result.diagnostics if isinstance(result, HeadraceError) else _internal(result)
+                    self._report(outcome._replace(status="failed", errors=masked(errors, task.options.secrets)))
+
+    def _run_alone(self, outcome: Outcome) -> None:
+        """For a run that must be checked again on the way. It shares nothing, and is never reused."""
+        point, warnings = outcome.point, list[Diagnostic]()
+        options = {
+            name: getattr(self.options, name) for name in ("limit", "dry_run", "max_rejected", "allow_deletions")
+        }
+        options |= {"output": self._folder(point), "seed": point.seed(self.options.seed or 0)}
+        try:
+            run = opening_once(self.pipeline, on=False).run(point.values, on_warning=warnings.append, **options)
+        except HeadraceError as mistake:
+            self._report(outcome._replace(status="failed", errors=mistake.diagnostics, warnings=warnings))
+        else:
+            self._report(outcome._replace(status=run.status, record=run.record, warnings=warnings))
+
+    def _folder(self, point: Point) -> Path:
+        return self.options.output / ("" if self.options.dry_run else point.folder)
+
+    def _report(self, outcome: Outcome) -> None:
+        self.outcomes[outcome.point.folder] = outcome
+        with self.watch.looking_away():
+            self.listener.outcome(outcome)
 
     def _basis(self, checked: Checked, seed: int, plan: str) -> Basis:
         import polars as pl
 
-        from headrace.engine.sharing import input_files
+        from headrace.engine.sharing import input_files, programs_run
 
-        inputs = {os.path.abspath(path): path for path in input_files(checked.plan)}
-        self.inputs |= inputs
-        # The engine takes the inputs' checksums while it reads them.
-        files = {name: self._checksum(name) for name in sorted(self.watch.take() - inputs.keys())} | dict.fromkeys(
-            inputs
-        )
-        self.foreseen |= files.keys()
-        options, pipeline = self.batch.options, self.batch.pipeline
+        required, inputs = self.watch.take(), set(input_files(checked.plan))
+        self.foreseen |= required
+        settings, given = self.pipeline.settings, self.pipeline.request.parameters
         return Basis(
             plan,
-            {name: label(value) for name, value in pipeline.request.parameters.items()} | checked.parameters,
+            {name: label(value) for name, value in given.items()} | checked.parameters,
             seed,
-            {"limit": options.limit, "max-rejected": options.max_rejected, "translate": pipeline.settings.translate},
+            {"limit": self.options.limit, "max-rejected": self.options.max_rejected, "translate": settings.translate},
             {"Headrace": VERSION, "Polars": pl.__version__},
-            files,
+            {name: None if self.watch.paths[name] in inputs else self._checksum(name) for name in sorted(required)},
             self.frames,
-            [f"the function `{name}`" for name in pipeline.settings.functions],
+            [f"the function `{name}`" for name in settings.functions]
+            + [f"the program `{name}`" for name in programs_run(checked.plan)],
         )
 
-    def _notes(self, basis: Basis, record: Mapping[str, Any]) -> dict[str, Any]:
-        """The basis, with what only running could show."""
+    def _notes(self, basis: Basis, has_script: bool, record: Mapping[str, Any]) -> dict[str, Any]:
+        """For a run's record: its basis, with what only running could show."""
         self.met |= self.watch.take()
         # Work that was shared may have opened a file for another run's parameters.
         others = self.foreseen - self.met - basis.files.keys()
         inputs = [item for item in record["inputs"] if not any(file["path"] in others for file in item["files"])]
         read = {file["path"] for item in inputs for file in item["files"]}
         files = {name: self._checksum(name) for name in sorted({*read, *basis.files, *self.met, *self.watch.code()})}
-        unfiled = [item["name"] for item in record["inputs"] if not item["files"] and item["name"] not in self.frames]
+        unfiled = [item["name"] for item in inputs if not item["files"] and item["name"] not in self.frames]
         unverifiable = [*basis.unverifiable, *(f"the input `{name}`" for name in unfiled)]
         unverifiable += [f"the waypoint `{load['path']}`" for load in record["waypoints"]]
-        return {"inputs": inputs, "basis": basis._replace(files=files, unverifiable=unverifiable)._asdict()}
+        notes = {"inputs": inputs, "basis": basis._replace(files=files, unverifiable=unverifiable)._asdict()}
+        return {**notes, "post-processed": False} if has_script else notes
 
     def _checksum(self, name: str) -> str | None:
         """A file's checksum as the batch first found it, or None if it cannot be read."""
-        path = self.inputs.get(name) or Path(name)
+        path = self.watch.paths.get(name) or Path(name)
         if path not in self.checksums and os.path.exists(path):
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError), self.watch.looking_away():
                 self.checksums[path] = checksum(path)
         return self.checksums.get(path)
+
+
+def opening_once(pipeline: Pipeline, on: bool = True) -> Pipeline:
+    """The pipeline, set to open or fetch each input once however often it is checked."""
+    return Pipeline(pipeline.request, pipeline.settings._replace(opened={} if on else None), pipeline.dialect)
+
+
+def _post_processed(run: Run, afterwards: Callable[[Run], None]) -> Run | HeadraceError:
+    run.record["post-processed"] = True  # the record is stored again only if the script ends well
+    try:
+        afterwards(run)
+    except HeadraceError as failure:
+        return failure
+    return run
 
 
 def _internal(failure: Exception) -> list[Diagnostic]:

@@ -8,12 +8,14 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from headrace.api.batches import Batch, Listener, Outcome, frame_checksums, run_batch
+from headrace.api.batches import Batch, Listener, Outcome, frame_checksums, opening_once, run_batch
 from headrace.api.pipelines import Checked, Pipeline
 from headrace.api.scripts import current_script
 from headrace.api.sweep_results import Sweep, SweepRun, stored_seed
 from headrace.engine.options import Progress, RunOptions
+from headrace.files import Copy
 from headrace.plan.diagnostics import Code, Diagnostic, HeadraceError, error, warning
+from headrace.plan.masking import masked
 from headrace.sweeps.design import Point, design, digest, from_cell, label
 from headrace.sweeps.watching import Watch
 
@@ -55,9 +57,13 @@ def sweep(
     """See `Pipeline.sweep`. With an `executor`, the runs go to it as at least `workers` calls of `run_batch`."""
     if workers < 1:
         raise error(Code.ARGUMENT, "a sweep needs at least one worker")
-    with Watch().watching() as watch:
-        first = _first_sound(pipeline, points)
+    here = opening_once(pipeline)
+    with Watch(()).watching() as watch:
+        first = _first_sound(here, points)
     program, script = first.program, current_script()
+    for name, value in points[0].values.items():
+        if masked(label(value), program.secrets) != label(value):
+            raise error(Code.PARAMETER, f"`{name}` is sensitive, and a swept value would name a folder and be shown")
     seed = script.seed if seed is None else seed
     if output is None:
         output = (script.output or program.output) / f"sweep-{_identity(pipeline, points, seed, limit)}"
@@ -85,9 +91,8 @@ def sweep(
     with ExitStack() as stack:
         if executor is None and (client := stack.enter_context(script.connected(cluster))) is not None:
             from headrace.engine.cluster.executor import executor_on
-            from headrace.engine.sharing import input_files
 
-            files, functions = [*map(Path, watch.take()), *input_files(first.plan)], pipeline.settings.functions
+            files, functions = [p for p in watch.paths.values() if not isinstance(p, Copy)], pipeline.settings.functions
             executor = pool = stack.enter_context(executor_on(client, files, folder, announce, functions.values()))
             workers = max(workers, pool.threads)
         size = min(_MOST_IN_A_BATCH, -(-len(points) // workers))
@@ -100,7 +105,7 @@ def sweep(
             executor = _processes(workers, stack)
         if executor is None:
             for batch in batches:
-                run_batch(batch, Listener(heard, on_note or (lambda text: None), on_progress))
+                run_batch(batch._replace(pipeline=here), Listener(heard, on_note or (lambda text: None), on_progress))
         else:
             _hand_out(batches, executor, heard)
         if tables and not dry_run:

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -36,7 +36,7 @@ class Task(NamedTuple):
 
 def execute_together(
     tasks: Sequence[Task], options: RunOptions, checksums: dict[Path, str], say: Callable[[str], None]
-) -> Iterator[Run | Exception]:
+) -> Generator[Run | Exception, None, None]:
     """Each task's run, or what stopped it. `options` are for the shared work, and `checksums` are those known."""
     shared = _shared_work([task.variant for task in tasks], options, checksums, say)
     try:
@@ -217,12 +217,11 @@ class _OwnWork(Execution):
         keys = self.task.variant.keys
         counts = {name: self.shared.compiler.rows_out(key) for name, key in keys.items() if key in self.behind}
         for member in self.members:
-            for node in reversed(
-                member.chain[:-1] if member.grouped_rows else ()
-            ):  # rows are counted only after a fused chain's last filter
-                counts[node.name] = member.grouped_rows and member.grouped_rows()
-                if not node.step.keeps_count:
-                    break
+            if grouped_rows := member.grouped_rows:
+                for node in reversed(member.chain[:-1]):  # a fused chain's rows are counted only from its last filter
+                    counts[node.name] = grouped_rows()
+                    if not node.step.keeps_count:
+                        break
         for step in record["steps"]:
             step["rows"] = counts.get(step["name"]) if step["rows"] is None else step["rows"]
             step["shared"] = step["name"] not in self.division.own

@@ -30,7 +30,7 @@ class Variant(NamedTuple):
             # Each check makes its objects anew; the step's text says what they were made from.
             computes = re.sub(r" at 0x[0-9a-fA-F]+>", ">", node.computes())
             feeds = [(port, keys[stream.step], stream.port) for port, stream in node.inputs]
-            text = repr((name, show_step(node.written), computes, seed if node.volatile else None, feeds))
+            text = repr((name, show_step(node.written), computes, seed if _follows_the_seed(node) else None, feeds))
             keys[name] = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:32]
         return cls(plan, seed, keys)
 
@@ -169,6 +169,16 @@ class Sharing:
 def input_files(plan: TypedPlan) -> list[Path]:
     sources = [node.step.source for node in plan.nodes.values() if isinstance(node.step, Input)]
     return [path for source in sources if source for path in source.table.files]
+
+
+def programs_run(plan: TypedPlan) -> list[str]:
+    """The programs that the plan starts. What they read cannot be known."""
+    return [command[0] for node in plan.nodes.values() if (command := getattr(node.step, "command", None))]
+
+
+def _follows_the_seed(node: Node) -> bool:
+    """Whether a step draws, or hands its rows to code that may."""
+    return node.volatile or any(name in vars(node.step) for name in ("command", "routine"))
 
 
 def _is_columnar(node: Node) -> bool:

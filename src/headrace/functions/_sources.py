@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import polars as pl
 
+from headrace.files import note_files
 from headrace.formats import option_value
 from headrace.formats.locations import open_table
 from headrace.formats.tables import ORDINAL, Table, memory_table
@@ -157,7 +158,9 @@ def open_source(
     geography = {key: options.pop(key) for key in _GEOGRAPHY if key in options}
     if as_grid and not bookmark.attributes and _is_netcdf(bookmark, options):
         options["format"] = "netcdf-grid"
-    table = _open(c, bookmark, options)
+    opened, key = {} if settings.opened is None else settings.opened, repr((bookmark.location, bookmark.base, options))
+    table: Table = opened.get(key) or opened.setdefault(key, _open(c, bookmark, options))
+    note_files(table.files)
     for doubt in table.warnings:
         c.env.report(doubt)
     row, is_raster = x.Var("*", table.type), hasattr(table, "raster")

@@ -86,6 +86,7 @@ class Settings(NamedTuple):
     translate: bool = True
     inputs: Mapping[str, Any] = {}  # frames passed through the Python API
     functions: Mapping[str, Callable[..., Any]] = {}  # callables passed through the Python API
+    opened: dict[str, Any] | None = None  # in a sweep, the tables that the checks of its runs have opened
 
 
 class Environment:

@@ -88,7 +88,8 @@ def _folder(values: Sequence[tuple[str, Any]]) -> str:
     """A name that is safe on every system. Where it cannot spell the values exactly, a hash tells them apart."""
     exact = [(name, label(value)) for name, value in values]
     parts = [(name, text.strip("'")) for name, text in exact]
-    safe = [[re.sub(r"[^A-Za-z0-9_.-]+|\.$", "_", word) for word in part] for part in parts]
+    tails = [(name, re.split(r"[/\\]", text)[-1]) for name, text in parts]  # of a path, the file's name
+    safe = [[re.sub(r"[^A-Za-z0-9_.-]+|\.$", "_", word) for word in part] for part in tails]
     folder = "+".join("=".join(part) for part in safe).lstrip(".") or "run"
     # Windows and macOS do not tell `A` from `a`.
     spelled = all([name, text.lower()] == part for (name, text), part in zip(parts, safe, strict=True))

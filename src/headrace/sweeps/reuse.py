@@ -39,19 +39,25 @@ def why_redo(record: Mapping[str, Any], folder: Path, now: Basis, checksum: Chec
         return f"the version of {name} changed"
     for name, before in then.files.items():
         if checksum(name) != before:
-            return f"{'the code in ' if name.endswith('.py') else ''}`{shown(Path(name))}` changed"
+            return f"{'the code in ' if name.endswith('.py') else ''}`{_shown(name)}` changed"
     if new := sorted(now.files.keys() - then.files.keys()):
-        return f"it now reads `{shown(Path(new[0]))}`"
+        return f"it now reads `{_shown(new[0])}`"
     if name := _first_difference(then.frames, now.frames):
         return f"the input `{name}` changed"
     if then.plan != now.plan:
         return "the plan changed"
     if unknown := [*then.unverifiable, *now.unverifiable]:
         return f"there is no way to tell whether {unknown[0]} changed"
+    if record.get("post-processed") is False:
+        return "its post-processing did not finish"
     for output in record["outputs"]:
         if checksum(str(folder / output["path"])) != output["checksum"]:
             return f"its output `{output['path']}` was changed or removed"
     return None
+
+
+def _shown(name: str) -> str:
+    return shown(Path(name)) if Path(name).is_absolute() else name
 
 
 def _first_difference(then: Mapping[str, Any], now: Mapping[str, Any]) -> str | None:

@@ -2,13 +2,13 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from headrace.files import WATCHERS
+from headrace.files import WATCHERS, Copy
 
 _watches: list["Watch"] = []
 _NOT_THE_USERS = (sys.prefix, sys.base_prefix, str(Path(__file__).parents[1]))
@@ -17,9 +17,11 @@ _NOT_THE_USERS = (sys.prefix, sys.base_prefix, str(Path(__file__).parents[1]))
 class Watch:
     """Notes the files that Headrace requires, and those that users' Python imports or opens beside itself."""
 
-    def __init__(self) -> None:
+    def __init__(self, results: Collection[Path]) -> None:
+        """Nothing in the folders `results` is taken for a file that users' Python depends on."""
+        self.paths: dict[str, Path] = {}  # every file that was required, by its path or the location it was copied from
+        self._results = set(results)
         self._required: set[str] = set()  # since `take`
-        self._ever_required: set[str] = set()
         self._folders: set[str] = set()  # of users' Python
         self._opened: set[str] = set()
         self._modules = 0
@@ -35,12 +37,26 @@ class Watch:
             _watches.remove(self)
 
     def require(self, path: Path) -> None:
-        name = os.path.abspath(path)
+        name = (isinstance(path, Copy) and path.label) or os.path.abspath(path)
         self._required.add(name)
-        self._ever_required.add(name)
+        self.paths[name] = path
         if name.endswith(".py"):
-            _listen()
-            self._folders.add(os.path.join(os.path.dirname(name), ""))
+            self.follow(path.parent)
+
+    def follow(self, folder: Path) -> bool:
+        """Watch what Python reads in a folder. Gives whether that is new."""
+        _listen()
+        known = len(self._folders)
+        self._folders.add(os.path.join(os.path.abspath(folder), ""))
+        return len(self._folders) > known
+
+    @contextmanager
+    def looking_away(self) -> Iterator[None]:
+        folders, self._folders = self._folders, set()
+        try:
+            yield
+        finally:
+            self._folders = folders
 
     def take(self) -> set[str]:
         """The files required since the last call."""
@@ -53,7 +69,7 @@ class Watch:
             self._modules = len(sys.modules)
             for module in list(sys.modules.values()):
                 self.opened(getattr(module, "__dict__", {}).get("__file__"))
-        return {name for name in self._opened - self._ever_required if os.path.isfile(name)}
+        return {name for name in self._opened - self.paths.keys() if os.path.isfile(name)}
 
     def opened(self, path: Any) -> None:
         if self._folders and isinstance(path, str | os.PathLike):
@@ -63,7 +79,7 @@ class Watch:
             installed = any(
                 name.startswith(root) and not home.startswith(root) for root in _NOT_THE_USERS for home in homes
             )
-            if homes and not ours and not installed:
+            if homes and not ours and not installed and self._results.isdisjoint(Path(name).parents):
                 self._opened.add(name)
 
 
