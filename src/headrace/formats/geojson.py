@@ -1,12 +1,14 @@
 """GeoJSON."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 
 import polars as pl
 
 from headrace.formats import Format, declare
 from headrace.formats._spatial import SpatialWriter
+from headrace.formats.tables import ORDINAL
 from headrace.formats.vector import VectorTable
 from headrace.formats.writers import TextWriter
 from headrace.frames.builder import Builder
@@ -27,6 +29,25 @@ class GeoJsonTable(VectorTable):
 
     def __init__(self, path: Path) -> None:
         super().__init__(path, None, DATE_AS_STRING="YES")
+
+    def batches(self, run: Services | None) -> Iterator[pl.DataFrame]:
+        """GDAL gives null for a geometry that it cannot read, so a null has to be looked up in the file."""
+        written = None
+        for batch in super().batches(run):
+            for ordinal in batch.filter(pl.col("0").is_null())[ORDINAL] if self._wkb else ():
+                written = written or self._has_geometry()
+                if written[ordinal : ordinal + 1] == [True]:
+                    hint = "its `type` must be one of GeoJSON's, and its `coordinates` numbers"
+                    raise error(Code.DATA, "this geometry cannot be read", self.place(ordinal, ""), help=hint)
+            yield batch
+
+    def _has_geometry(self) -> list[bool]:
+        try:
+            document = json.loads(self.files[0].read_bytes())
+        except ValueError as refusal:
+            raise self._refusal(str(refusal)) from None
+        shapes = [f.get("geometry") for f in document.get("features", [document]) if isinstance(f, dict)]
+        return [isinstance(shape, dict) and bool(shape.get("coordinates")) for shape in shapes]
 
 
 class GeoJsonWriter(SpatialWriter, TextWriter):

@@ -43,9 +43,10 @@ def bookmark(c: Checker, id: Typed, options: Typed | None = None, type: str | No
 
     catalogue = Catalogue.of(c)
     if type is not None:
-        declared = retyped(c.env.library.type(type).base, lambda geometry: Geometry(LONLAT))
+        declared = c.env.library.type(type).base
         if not isinstance(declared, t.Handle):
             raise error(Code.TYPE, f"`type` of `bookmark` must be `coverage(...)` or `relation(...)`, not `{type}`")
+        declared = t.Handle(declared.kind, retyped(declared.inner, lambda _: Geometry(LONLAT)))
     elif name is None:
         message = "a bookmark whose id differs from row to row needs a `type`"
         raise error(Code.NOT_CONSTANT, message, help="as in `bookmark(file, {}, type: 'coverage(floating)')`")
