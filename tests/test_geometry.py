@@ -232,3 +232,17 @@ def test_a_geodataframe_is_an_input():
         ("a", FIELD.area),
         ("b", None),
     ]
+
+
+@pytest.mark.parametrize("shape", [FIELD, ROAD, shapely.Point(1, 2), shapely.Point(1, 2, 3)])
+def test_geoparquet_in_nested_lists(shape):
+    gpd.GeoDataFrame(geometry=[None, shape], crs=2193).to_parquet("f.parquet", geometry_encoding="geoarrow")
+    assert shapely.from_wkb(rows("input('f.parquet')")["geometry"]).tolist() == [None, shape]
+
+
+def test_a_shapefile_in_another_encoding():
+    gpd.GeoDataFrame({"name": ["Café"]}, geometry=[ROAD], crs=2193).to_file("f.shp", encoding="cp1252")
+    Path("f.cpg").unlink()
+    with pytest.raises(hr.HeadraceError, match="the option `encoding`"):
+        rows("input('f.shp')")
+    assert rows("input('f.shp', options: {encoding: 'cp1252'})")["name"].item() == "Café"

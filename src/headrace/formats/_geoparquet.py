@@ -1,6 +1,7 @@
 """What makes a Parquet file GeoParquet: columns of WKB, and a `geo` entry in its metadata that gives their CRSs."""
 
 import json
+from functools import partial
 from typing import Any
 
 import polars as pl
@@ -20,6 +21,7 @@ from headrace.plan.spatial import LONLAT, MIXED, Geometry, crs_of, geometry_path
 def with_geometry(frame: pl.LazyFrame, row: t.Struct, metadata: str, name: str) -> tuple[pl.LazyFrame, t.Struct]:
     """The frame and its type, with the columns that the metadata lists as geometry."""
     from headrace.geo.crs import named, of_file
+    from headrace.geo.operations import from_geoarrow
     from headrace.geo.wkb import column_of_wkb
 
     fields, columns = dict(row.fields), []
@@ -29,14 +31,8 @@ def with_geometry(frame: pl.LazyFrame, row: t.Struct, metadata: str, name: str) 
             if (about := described.get(column)) is None:
                 continue
             stored = pl.nth(n).ext.storage() if isinstance(dtype, pl.BaseExtension) else pl.nth(n)
-            if about["encoding"] == "point":
-                x, y = stored.struct.field("x"), stored.struct.field("y")
-                geometry: pl.Expr = pl.when(x.is_not_nan()).then(pl.struct(x, y, wkb=pl.lit(None, pl.Binary)))
-            elif about["encoding"] == "WKB":
-                geometry = stored.map_batches(column_of_wkb, v.GEOMETRY, is_elementwise=True)
-            else:
-                message = f"the geometry `{column}` is in the encoding `{about['encoding']}`, which cannot be read"
-                raise error(Code.INPUT, message, Place(name), help="write it as WKB")
+            decode = column_of_wkb if about["encoding"] == "WKB" else partial(from_geoarrow, about["encoding"])
+            geometry = stored.map_batches(decode, v.GEOMETRY, is_elementwise=True)
             crs = about.get("crs", LONLAT)
             if isinstance(crs, dict):
                 code = crs.get("id", {})

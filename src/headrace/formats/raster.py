@@ -1,5 +1,6 @@
 """Rasters: GeoTIFF, Esri ASCII grids, and netCDF grids."""
 
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,11 +15,15 @@ from headrace.frames.rows import Rows
 from headrace.frames.services import Services
 from headrace.plan import types as t
 from headrace.plan.diagnostics import Code, error, listing, plural, warning
+from headrace.plan.spans import Place
 from headrace.plan.spatial import Geometry
 
 if TYPE_CHECKING:
     from headrace.geo.rasters import Raster
 
+_HEADER = re.compile(rb"(?i)(\xef\xbb\xbf)?\s*(n(cols|rows|odata)|[xy]ll|cellsize|d[xy]\s)")
+_NUMERIC = b"0123456789+-.,eE \t\r\n\x1a"
+_NOT_A_NUMBER = re.compile(rb"(?i)(?<!\S)(?!(?:[-+.,\de]+|[-+]?(?:nan|inf)|null)(?!\S))\S+")
 _STATISTICS = ("mean", "max", "min", "sum")
 
 
@@ -29,7 +34,7 @@ class RasterTable(BatchTable):
 
     def __init__(self, path: Path, band: int | None, layer: str | None) -> None:
         self._path, self._band, self._layer = path, band, layer
-        raster = self.raster()
+        raster = RasterTable.raster(self)
         self.name, self.files, self.crs = raster.name, [path], raster.crs
         self.type = t.Struct({"geom": Geometry(raster.crs), "value": t.FLOATING})
 
@@ -67,7 +72,29 @@ class AsciiGridTable(RasterTable):
     driver = "AAIGrid"
 
     def __init__(self, path: Path) -> None:
+        self._vetted = False
         super().__init__(path, 1, None)
+
+    def raster(self, most_bytes: int = 0) -> "Raster":
+        raster = super().raster(most_bytes)
+        if not self._vetted:
+            self._vet(raster.width * raster.height)
+            self._vetted = True
+        return raster
+
+    def _vet(self, expected: int) -> None:
+        """GDAL reads a word as 0, and lets a cell too many shift all those after it."""
+        count = 0
+        with self._path.open("rb") as file:
+            for number, line in enumerate(file, 1):
+                if not count and _HEADER.match(line):
+                    continue
+                if line.translate(None, _NUMERIC) and (word := _NOT_A_NUMBER.search(line)):
+                    message = f"`{word[0][:40].decode(errors='replace')}` is not a number"
+                    raise error(Code.DATA, message, Place(self.name, number, word.start() + 1))
+                count += len(line.split())
+        if count != expected and count:
+            raise error(Code.DATA, f"it has {count:,} cells, but its header says {expected:,}", Place(self.name))
 
 
 class NetCdfGridTable(RasterTable):

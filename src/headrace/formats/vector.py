@@ -48,6 +48,7 @@ def _remarks() -> Iterator[list[warnings.WarningMessage]]:
 class VectorTable(BatchTable):
     title: str
     drivers: tuple[str, ...]
+    encoding_help = "save it again as UTF-8"
     geometry = "geometry"  # its attribute's name, where the file gives none
 
     def __init__(self, path: Path, layer: str | None, **options: str) -> None:
@@ -83,6 +84,8 @@ class VectorTable(BatchTable):
             yield
         except (RuntimeError, OSError, ValueError) as refusal:
             cause = str(refusal).replace(self._source, self.name).partition("; It might help")[0]
+            if "UTF8" in cause or isinstance(refusal, UnicodeError):
+                raise self._refusal("its text is not UTF-8", self.encoding_help) from None
             raise self._refusal(cause) from None
 
     def batches(self, run: Services | None) -> Iterator[pl.DataFrame]:
@@ -159,6 +162,7 @@ class ShapefileTable(VectorTable):
     """
 
     title, drivers, geometry = "a shapefile", ("ESRI Shapefile",), "the_geom"
+    encoding_help = "name its encoding with the option `encoding`, such as `cp1252`"
 
     def __init__(self, path: Path, *, encoding: str | None = None) -> None:
         self.name = shown(path)

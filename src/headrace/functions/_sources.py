@@ -25,7 +25,7 @@ from headrace.plan.environment import Bookmark
 from headrace.plan.masking import passwords_in
 from headrace.plan.spans import Place
 from headrace.plan.spans import Source as Text
-from headrace.plan.spatial import Geometry, crs_of, geometry_path, type_at
+from headrace.plan.spatial import Geometry, crs_of, geometry_path, retyped, type_at
 
 if TYPE_CHECKING:
     from headrace.geo.rasters import Raster
@@ -299,6 +299,6 @@ def _holding(c: Checker, source: Source, holds: t.Handle) -> Source:
     """The source with its rows as the type that was declared for it."""
     if not isinstance(holds.inner.base, t.Struct):
         raise error(Code.TYPE, f"`{source.table.name}` holds rows, and so is not a {holds}")
-    declared = x.Var("*", source.result.type)
-    rows = c.scoped(lambda: cast_to(c, declared, holds.inner.base, f"a row of `{source.table.name}`"))
+    declared, anywhere = x.Var("*", source.result.type), retyped(holds.inner.base, lambda _: Geometry())
+    rows = c.scoped(lambda: cast_to(c, declared, anywhere, f"a row of `{source.table.name}`"))
     return source._replace(declared=x.Lambda([declared], x.convert(rows, holds.inner.base)))

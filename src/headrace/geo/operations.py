@@ -31,6 +31,20 @@ def from_wkt(text: pl.Series) -> Shapes:
     return Shapes(None, objects)
 
 
+def from_geoarrow(kind: str, column: pl.Series) -> pl.Series:
+    """A geometry column from nested lists of coordinates."""
+    parts, offsets = column.drop_nulls(), list[Array]()
+    while isinstance(parts.dtype, pl.List):
+        offsets.insert(0, np.append(0, parts.list.len().to_numpy().cumsum()).astype(np.int64))
+        parts = parts.explode(empty_as_null=False, keep_nulls=False)
+    if not offsets and len(parts.struct.fields) == 2:
+        return Shapes(None, xy=(column.struct[0].to_numpy(), column.struct[1].to_numpy())).column()
+    objects, coordinates = np.full(len(column), None), parts.struct.unnest().to_numpy(order="c")
+    made = shapely.from_ragged_array(shapely.GeometryType[kind.upper()], coordinates[:, :3], tuple(offsets))
+    objects[column.is_not_null().to_numpy()] = made
+    return Shapes(None, objects).column()
+
+
 def to_wkt(shapes: Shapes) -> pl.Series:
     """WKT in the official axis order of the CRS."""
     shapes = shapes.swapped() if systems.north_first(shapes.crs) else shapes
