@@ -222,6 +222,8 @@ def test_names_mean_what_they_mean_in_python(body):
         ("import itertools\nids = itertools.count()", "return next(ids)", "uses `ids`"),
         ("class C:\n    n = 0\n    def bump(self): self.n += 1; return self.n\nc = C()", "return c.bump()", "changes `self`"),
         ("", "function.n = getattr(function, 'n', 0) + 1; return function.n", "changes `function`"),
+        ("from collections import defaultdict\nids = defaultdict(lambda: len(ids))", "return ids[s]", "defaultdict `ids`"),
+        ("ALL = []", "every = ALL; every += list(s); return len(every)", "changes `ALL`"),
         ("import time", "return time.time()", "calls `time`"),
         ("", "print(x); return x", "calls `print`"),
         ("", "return sum(range(i))", "calls `range` with an argument that varies"),

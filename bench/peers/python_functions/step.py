@@ -17,7 +17,7 @@ import polars as pl
 how, name = sys.argv[1:]
 function = getattr(functions, name)
 table = pl.read_parquet("sites.parquet", columns=list(inspect.signature(function).parameters))
-SLOW, SAMPLE = ("damage_states",), 4000  # a loop over every row would take minutes, so a sample's time is scaled up
+SLOW, SAMPLE = ("damage_states", "scalar_numpy"), 4000  # these loops are timed on a sample, and scaled up
 
 
 def by_headrace(rows):

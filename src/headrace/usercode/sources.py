@@ -25,6 +25,11 @@ def is_library(module: str | None) -> bool:
     return top != "__main__" and (top in sys.stdlib_module_names or bool(_LIBRARY_FOLDERS & set(Path(file).parts)))
 
 
+def is_ours(function: FunctionType) -> bool:
+    """Whether it is one of the adapters or Python 2 helpers that stand around users' code."""
+    return (function.__module__ or "").startswith("headrace.usercode.")
+
+
 def module_tree(function: FunctionType) -> ast.Module | None:
     tree: ast.Module | None = function.__globals__.get(SYNTAX)
     if tree is not None:

@@ -91,8 +91,8 @@ class _Walk:
             if not _is_console(value):
                 self.reasons.append(f"uses `{name}`, which cannot be shared between processes")
         elif isinstance(value, Mapping | list | tuple | set):
-            if getattr(value, "default_factory", None):
-                self.value(value.default_factory, name)  # type: ignore[union-attr]
+            if not _is_constant_factory(getattr(value, "default_factory", None)):
+                self.reasons.append(f"may add to the defaultdict `{name}`, which outlives the call")
             for item, _ in zip(
                 value.values() if isinstance(value, Mapping) else value, range(_MOST_ITEMS), strict=False
             ):
@@ -241,12 +241,22 @@ class Flow:
             return [call.func.value] if call.func.attr in ("get", "items", "values", "setdefault") else []
         return call.args if getattr(call.func, "id", "") in ("enumerate", "zip", "reversed", "getattr", "vars") else []
 
+    def _in_place(self, node: ast.AugAssign) -> bool:
+        """Whether `+=` or the like changes a container, where on a number it would only bind a name."""
+        name = getattr(node.target, "id", None)
+        sources = [value for target, value in self._assignments() if getattr(target, "id", "") == name]
+        held = [self._outer.get(name or ""), *(_resolved(source, self._outer) for source in sources)]
+        displays = ast.List | ast.Set | ast.Dict | ast.ListComp | ast.SetComp | ast.DictComp
+        return isinstance(node.value, displays) or any(
+            hasattr(value, "__iadd__") or hasattr(value, "update") for value in held
+        )
+
     def changes(self) -> Iterator[tuple[str, int]]:
         for node in self.nodes:
             changed = None
             if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
                 changed = node.value
-            elif isinstance(node, ast.AugAssign) and isinstance(node.value, ast.List | ast.Set | ast.Dict):
+            elif isinstance(node, ast.AugAssign) and self._in_place(node):
                 changed = node.target
             elif isinstance(node, ast.Call):
                 name = getattr(node.func, "attr", getattr(node.func, "id", ""))
@@ -279,6 +289,11 @@ def _changed_in(tree: ast.Module) -> set[str]:
             own |= {part.arg for part in parts if isinstance(part, ast.arg)}
             changed.update(name for name, _ in Flow(node, read - own, {}).changes())
     return changed
+
+
+def _is_constant_factory(factory: Any) -> bool:
+    code = getattr(factory, "__code__", None)
+    return not (code.co_names or code.co_freevars) if code else isinstance(factory, type | None)
 
 
 def _is_console(value: Any) -> bool:

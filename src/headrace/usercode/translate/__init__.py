@@ -4,6 +4,7 @@
 and what varies builds a `graph`. `machine` says how the result stays true to Python.
 """
 
+import os
 from typing import NamedTuple
 
 from headrace.plan import typed as x
@@ -53,6 +54,10 @@ def translate(c: Checker, routine: Routine, arguments: list[x.Typed], returns: t
         raise Decline("seems to raise an exception, or to return another type, on every row") from None
     except (RecursionError, UnicodeError):
         raise Decline("is nested too deeply, or holds text that is not Unicode") from None
+    except (TypeError, ValueError, LookupError, AttributeError, AssertionError) as surprise:
+        if os.environ.get("HEADRACE_DEBUG"):
+            raise
+        raise Decline(f"has something that the translator did not expect ({surprise!r})") from None
     doubt = g.any_of(list(dict.fromkeys(reader.doubts)))
     steps = steps_of(result, doubt)
     if len(steps) > _MOST_NODES:

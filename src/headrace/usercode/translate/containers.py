@@ -240,7 +240,7 @@ def _item(m: Machine, container: Value, key: Value) -> Value:
         count, at = alive(v.as_column(length(m, container))).node, v.as_int(_index(key))
         m.doubt(texts.outside(at, count))
         if isinstance(container.type.item.base, t.Struct | t.ListOf):
-            raise Decline("reads inside a list of structs or lists")
+            raise Decline("walks a list of structs or of lists, such as a group's rows")
         return entering(
             g.expr(lambda items, at: items.list.get(at, null_on_oob=True), container.node, at), container.type.item
         )

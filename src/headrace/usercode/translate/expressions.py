@@ -7,7 +7,7 @@ from functools import partial
 from types import FunctionType, ModuleType
 from typing import Any
 
-from headrace.usercode.sources import MISSING, Definition
+from headrace.usercode.sources import MISSING, Definition, is_ours
 from headrace.usercode.translate import containers as c
 from headrace.usercode.translate import graph as g
 from headrace.usercode.translate import numbers as n
@@ -72,7 +72,7 @@ class Expressions(Machine):
                 raise Decline(f"uses {_CONSTRUCTS.get(kind, f'`{kind}`')}")
             return reader(node)
         except Decline as declined:
-            if declined.line is None and not self.frame.function.__module__.startswith("headrace."):
+            if declined.line is None and not is_ours(self.frame.function):
                 declined.line, declined.file = node.lineno, self.frame.function.__code__.co_filename
             raise
 

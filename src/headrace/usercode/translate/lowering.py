@@ -1,6 +1,6 @@
 """A graph as columns of a frame."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -14,7 +14,7 @@ from headrace.usercode.translate.tabulate import Tabulated
 _DTYPES = {bool: pl.Boolean, int: pl.Int64, float: pl.Float64, str: pl.String, Position: pl.UInt32}
 _MAX_INLINE_DEPTH = 16
 _UNTABULATED = ("argument", "record", "constant", "checked")
-_DEAR_STEPS = 2
+_COSTS = {"expr": 1, "select": 1, "table": 4, "text": 12, "batch": 12, "finding": 12}  # roughly, for each row
 _FEW = 3  # comparisons that are quicker than one look-up
 
 
@@ -36,7 +36,7 @@ def steps_of(*roots: Node) -> list[Step]:
 
 def lower(b: Builder, arguments: Sequence[Value], steps: Sequence[Step]) -> list[Value]:
     done: dict[int, Any] = {n: arguments[step.data] for n, step in enumerate(steps) if step.op == "argument"}
-    inputs, outputs = _text_work(steps)
+    inputs, outputs = _discrete_work(steps)
     if outputs:
         _lower(b, steps, done, inputs)
         done |= _tabulated(b, steps, {n: done[n] for n in inputs}, outputs)
@@ -46,11 +46,8 @@ def lower(b: Builder, arguments: Sequence[Value], steps: Sequence[Step]) -> list
 
 def _lower(b: Builder, steps: Sequence[Step], done: dict[int, Any], wanted: Sequence[int]) -> None:
     """Add to `done` the wanted steps, and those that they need."""
-    needed = set(wanted)
-    for number in reversed(range(len(steps))):
-        needed.update(steps[number].args if number in needed and number not in done else ())
     depths: dict[int, int] = {}
-    for number in sorted(needed - done.keys()):
+    for number in _needed(steps, wanted, done):
         op, data, args, shared = steps[number]
         value = _OPS[op](b, data, *[done[arg] for arg in args])
         depth = 1 + max([depths.get(arg, 0) for arg in args], default=0)
@@ -58,8 +55,8 @@ def _lower(b: Builder, steps: Sequence[Step], done: dict[int, Any], wanted: Sequ
         done[number], depths[number] = (b.keep(value), 0) if kept else (value, depth)
 
 
-def _text_work(steps: Sequence[Step]) -> tuple[list[int], list[int]]:
-    """The inputs and outputs of the work on text that reads no float, if there is enough of it for a table."""
+def _discrete_work(steps: Sequence[Step]) -> tuple[list[int], list[int]]:
+    """The inputs and outputs of the text work and look-ups that read no float, if one table would be quicker."""
     reads: list[frozenset[int] | None] = []  # the inputs under each step; None if a table cannot hold it
     for number, (op, data, args, _) in enumerate(steps):
         under = [reads[arg] for arg in args]
@@ -67,15 +64,23 @@ def _text_work(steps: Sequence[Step]) -> tuple[list[int], list[int]]:
             reads.append(frozenset([number]) if op == "input" and data is not float else None)
         else:
             reads.append(frozenset().union(*filter(None, under)))
-    dear = {number for number, step in enumerate(steps) if step.op == "text" and reads[number]}
-    if len(dear) < _DEAR_STEPS:
-        return [], []
+    dear = {number for number, step in enumerate(steps) if step.op in ("text", "table") and reads[number]}
     inputs, inside = frozenset().union(*filter(None, [reads[number] for number in dear])), set(dear)
     for number, step in enumerate(steps):
         if (read := reads[number]) and read <= inputs and not inside.isdisjoint(step.args):
             inside.add(number)
     outputs = {arg for number, step in enumerate(steps) if number not in inside for arg in step.args if arg in inside}
-    return sorted(inputs), sorted(outputs)
+    saved = sum(_COSTS.get(steps[number].op, 0) for number in _needed(steps, outputs, inputs))
+    worthwhile = saved > _COSTS["finding"] * len(inputs) + _COSTS["table"] * len(outputs)
+    return (sorted(inputs), sorted(outputs)) if worthwhile else ([], [])
+
+
+def _needed(steps: Sequence[Step], wanted: Iterable[int], given: Collection[int]) -> list[int]:
+    """The steps, in order, that lead from those given to those wanted."""
+    needed = set(wanted)
+    for number in reversed(range(len(steps))):
+        needed.update(steps[number].args if number in needed and number not in given else ())
+    return sorted(needed.difference(given))
 
 
 def _tabulated(b: Builder, steps: Sequence[Step], inputs: dict[int, pl.Expr], outputs: list[int]) -> dict[int, Any]:

@@ -11,7 +11,7 @@ from headrace.plan import typed as x
 from headrace.plan.checker import AlreadyReported, Checker
 from headrace.plan.diagnostics import HeadraceError
 from headrace.usercode.foreign import Foreign
-from headrace.usercode.sources import MISSING, Definition, definition_of, is_library, outer_value
+from headrace.usercode.sources import MISSING, Definition, definition_of, is_library, is_ours, outer_value
 from headrace.usercode.state import changed_elsewhere
 from headrace.usercode.translate import boundary, builtins, distributions, science
 from headrace.usercode.translate import graph as g
@@ -135,7 +135,7 @@ class Reader(Statements):
             frame.finished, self.frame, self.active, self._depth = True, outer, entered, self._depth - 1
 
     def _generator(self, tree: ast.FunctionDef, frame: Frame, caller: Frame) -> Value:
-        if not caller.function.__module__.startswith("headrace."):  # a step's adapter runs it to its end at once
+        if not is_ours(caller.function):  # a step's adapter runs it to its end at once
             raise Decline("calls a generator function")
         frame.yields = Series("iterator", [], self.active)
         self.block(tree.body)
@@ -164,7 +164,7 @@ class Reader(Statements):
 
 
 def _is_readable(function: FunctionType) -> bool:
-    return function.__module__.startswith("headrace.usercode.") or not is_library(function.__module__)
+    return is_ours(function) or not is_library(function.__module__)
 
 
 def _own_nodes(tree: ast.AST) -> Iterator[ast.AST]:

@@ -1,4 +1,4 @@
-"""Work on text is dear, and most text columns hold a few values. So do it once for each value, and look it up."""
+"""Most columns of text or codes hold a few values. So do dear work once for each combination, and look it up."""
 
 import threading
 from collections.abc import Callable, Sequence
