@@ -101,7 +101,7 @@ def _download(url: str) -> Path:
 
 
 @contextmanager
-def _s3(location: str, code: Code) -> Iterator[tuple[Any, str, str]]:
+def s3_client(location: str, code: Code) -> Iterator[tuple[Any, str, str]]:
     """A client, set up as the AWS tools are, and the bucket and key of a location."""
     boto3, faults = require("boto3", "s3"), require("botocore.exceptions", "s3")
     bucket, _, key = location[len("s3://") :].partition("/")
@@ -116,7 +116,7 @@ def _s3(location: str, code: Code) -> Iterator[tuple[Any, str, str]]:
 def _objects(location: str, pattern: str, ignore_case: bool) -> list[Path]:
     from concurrent.futures import ThreadPoolExecutor
 
-    with _s3(location, Code.INPUT) as (client, bucket, key):
+    with s3_client(location, Code.INPUT) as (client, bucket, key):
         is_folder, keys = not key or key.endswith("/"), [key]
         if is_folder or is_pattern(key):
             parts = (key + pattern * is_folder).split("/")
@@ -148,5 +148,5 @@ def _fits(parts: Sequence[str], pattern: Sequence[str], ignore_case: bool) -> bo
 
 
 def upload(path: Path, location: str) -> None:
-    with _s3(location, Code.OUTPUT) as (client, bucket, key):
+    with s3_client(location, Code.OUTPUT) as (client, bucket, key):
         client.upload_file(str(path), bucket, key)
