@@ -46,6 +46,9 @@ PIPELINES = {
     "documents": "input('sites.ndjson') -> select({id, kind, random_uniform(0, 1) as draw}) -> save('a.ndjson')",
     "nothing matches": f"{SITES} -> join(on: kind = z.name, rhs: <- {ZONES})",
     "nothing sampled": f"{SITES} -> select({{sample_centroid(create_point(id, 5), to_coverage([{{g: create_point(1, 2), n: 7}}])).n}})",
+    "without": "generate(2000, 'zone') -> select({zone: floor(zone / 20), draw: random_uniform(0, 1)}) -> without(rhs: <- input('zones.parquet'))",
+    "log": f"{SITES} -> log(id, cost > 9)",
+    "units": f"{SITES} -> select({{id, cost}}) -> units(cost, 'km', 'm') -> to_dataset(id) -> to_rows()",
     "waypoint": f"{SITES} -> write_waypoint($store, key: id, details: 'stored') -> select({{id, stored.index}})",
 }
 

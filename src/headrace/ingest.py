@@ -25,6 +25,7 @@ def run(
     fresh: bool = False,
     replace: bool = False,
     executor: "Executor | None" = None,
+    cluster: Any = None,
 ) -> "Outcomes":
     """Run a config, or a project folder, once for each file, as `headrace run CONFIG FILE...` does.
 
@@ -42,7 +43,9 @@ def run(
         raise error(
             Code.ARGUMENT, "a value-added pipeline reads no raw files", help="use `headrace.run(config, [start, end])`"
         )
-    return run_batch(pipeline, batch, Choices(None if output is None else Path(output), fresh), executor)
+    return run_batch(
+        pipeline, batch, Choices(None if output is None else Path(output), fresh), executor, cluster=cluster
+    )
 
 
 def __getattr__(name: str) -> Any:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, Protocol
 
 from headrace.api import ledger
 from headrace.api.pipelines import Checked, Pipeline
+from headrace.api.scripts import current_script
 from headrace.api.splitting import Batch
 from headrace.dialects import Request
 from headrace.engine.options import RunOptions
@@ -80,14 +81,16 @@ def run_batch(
     executor: Executor | None = None,
     on_warning: Callable[[Diagnostic], None] | None = None,
     on_outcome: Callable[[Outcome], None] = lambda _: None,
+    cluster: Any = None,
 ) -> Outcomes:
-    """Run each request by `run_task`: in `executor`, or else in this process and a worker for each other core."""
+    """Run each request by `run_task`: in `executor`, on a cluster, or else on this machine's cores."""
     announce = on_warning or (lambda diagnostic: warnings.warn(str(diagnostic), stacklevel=2))
     call, said = uuid.uuid4().hex, list(batch.diagnostics)
     tasks = [Task(call, request, pipeline.settings, pipeline.dialect, choices, os.getcwd()) for request in batch.runs]
     outcomes: dict[int, Outcome] = {}
     with contextlib.ExitStack() as stack:
-        helpers = None if executor else stack.enter_context(contextlib.closing(_Helpers(tasks)))
+        client = None if executor else stack.enter_context(current_script().connected(cluster))
+        helpers = None if executor or client else stack.enter_context(contextlib.closing(_Helpers(tasks)))
         for task in {task.request.target: task for task in tasks}.values():
             try:
                 said += _prepared(task)[0].plan.warnings
@@ -97,6 +100,8 @@ def run_batch(
                 said += mistakes.diagnostics
         for diagnostic in said:
             announce(diagnostic)
+        if client:
+            executor = stack.enter_context(_on_cluster(client, tasks, announce))
         for number, outcome in helpers.outcomes() if helpers else _submitted(tasks, executor):
             outcomes[number] = outcome
             on_outcome(outcome)
@@ -105,6 +110,19 @@ def run_batch(
         said.append(diagnostic)
         announce(diagnostic)
     return Outcomes(runs, said)
+
+
+def _on_cluster(
+    client: Any, tasks: Sequence[Task], announce: Callable[[Diagnostic], None]
+) -> contextlib.AbstractContextManager[Executor]:
+    from headrace.engine.cluster.executor import executor_on
+
+    files = [path for task in tasks for path in (Path(task.request.target), *task.request.files)]
+    output = None
+    for task in tasks[:1]:
+        with contextlib.suppress(HeadraceError):  # its runs will say so
+            output = task.choices.output or _prepared(task)[0].program.output
+    return executor_on(client, files, output, announce)
 
 
 def _collisions(runs: Sequence[Outcome]) -> Iterator[Diagnostic]:

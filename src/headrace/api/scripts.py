@@ -24,9 +24,9 @@ class Script:
         self.namespace: dict[str, Any] = {}  # the script's globals, once it has finished
 
     def connected(self, cluster: Any) -> AbstractContextManager[Any]:
-        """A client of `cluster`, or else of the script's own; None if there is neither."""
-        if cluster is None:
-            return nullcontext(self.cluster)
+        """A client of `cluster`, or else of the script's own; None if there is neither, or for False."""
+        if cluster is None or cluster is False:
+            return nullcontext(self.cluster if cluster is None else None)
         from headrace.engine.cluster.connect import connected
 
         return connected(cluster)

@@ -29,6 +29,7 @@ def run_batch_command(pipeline: Pipeline, batch: Batch, arguments: Namespace, ex
         executor,
         on_warning=lambda diagnostic: None if quiet else print_diagnostics([diagnostic]),
         on_outcome=lambda outcome: None if quiet else show(outcome),
+        cluster=arguments.cluster,
     )
     if quiet:
         runs = [run._asdict() | {"diagnostics": [item.to_json() for item in run.diagnostics]} for run in outcomes.runs]

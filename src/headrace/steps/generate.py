@@ -1,8 +1,9 @@
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import polars as pl
 
-from headrace.formats.tables import ORDINAL, ORDINAL_TYPE, BatchTable
+from headrace.formats.tables import ORDINAL, ORDINAL_TYPE, BatchTable, Spread, Table
 from headrace.frames.builder import Builder
 from headrace.frames.rows import Rows, Tally
 from headrace.frames.services import Services
@@ -41,23 +42,31 @@ class Generate(Step):
         self.count, self.name = count, name
         self.output = t.Struct({name: t.INTEGER})
 
+    def table(self) -> Table:
+        return _Positions(self.count)
+
     def lower(self, run: Services) -> Rows:
         assert self.output is not None
         count = self.count if run.limit is None else min(self.count, run.limit)
         b, position = Builder(run.context), run.context.new_name()
         identify(run, b, position)
-        frame = _Positions(count).scan(run).rename({ORDINAL: position})
-        return b.finish(frame, Record({self.name: pl.col(position) + 1}), self.output)._replace(tally=Tally(count))
+        part = run.part_of(_Positions(count))
+        frame = part.scan(run).rename({ORDINAL: position})
+        return b.finish(frame, Record({self.name: pl.col(position) + 1}), self.output)._replace(tally=Tally(part.rows))
 
 
 class _Positions(BatchTable):
     type = t.Struct({})
+    splits_by = "by ranges of rows"
 
-    def __init__(self, count: int) -> None:
-        self.count = count
+    def __init__(self, end: int, start: int = 0) -> None:
+        self.start, self.end, self.rows = start, end, end - start
+
+    def cut(self, count: int, spread: Spread) -> Sequence[Table]:
+        return [_Positions(b, a) for a, b in pairwise(sorted({self.end * n // count for n in range(count + 1)}))]
 
     def batches(self, run: Services | None) -> Iterator[pl.DataFrame]:
-        for start in range(0, self.count, _BATCH):
+        for start in range(self.start, self.end, _BATCH):
             if run:
                 run.context.stop_if_failed()
-            yield pl.int_range(start, min(start + _BATCH, self.count), dtype=ORDINAL_TYPE, eager=True).to_frame(ORDINAL)
+            yield pl.int_range(start, min(start + _BATCH, self.end), dtype=ORDINAL_TYPE, eager=True).to_frame(ORDINAL)

@@ -10,6 +10,7 @@ from headrace.plan.check import StepChecker
 from headrace.plan.checker import Lazy
 from headrace.plan.declarations import Step
 from headrace.plan.diagnostics import Code, error, listing, plural, warning
+from headrace.plan.splitting import Split, whole
 from headrace.steps import step
 
 LEVELS = ("info", "warning", "error")
@@ -39,6 +40,9 @@ class Log(Step):
         self.condition = c.condition(where) if where else x.TRUE
         self.message = c.over_rows(message, then=lambda value: c.call("str", value))
         self.output: t.Struct = c.inputs[0]
+
+    def split(self) -> Split:
+        return whole("it reports the earliest rows")
 
     def lower(self, run: Services, rows: Rows) -> Rows:
         b, met = Builder.over(rows, self.row, run.context), Tally()

@@ -10,6 +10,7 @@ from headrace.plan.check import StepChecker
 from headrace.plan.checker import AlreadyReported
 from headrace.plan.declarations import Kind, Step
 from headrace.plan.diagnostics import Code, error, listing
+from headrace.plan.splitting import Split, Way
 from headrace.steps import step
 
 
@@ -40,6 +41,9 @@ class Without(Step):
             raise error(Code.TYPE, f"the two sides have different types for {listing(unrelated)}")
         self.keys = [[x.convert(x.field(row, n), type) for n, type in types.items() if type] for row in self.rows]
         self.output = left
+
+    def split(self) -> Split:
+        return Split(Way.BY_KEY, list(zip(self.rows, self.keys, strict=True)))
 
     def lower(self, run: Services, left: Rows, right: Rows) -> Rows:
         frames, keys = list[pl.LazyFrame](), []

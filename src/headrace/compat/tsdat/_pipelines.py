@@ -60,7 +60,8 @@ class IngestPipeline(ParameterizedClass):
         pipeline = load(project.path, files, params={"project": project, "replace": replace}, dialect="tsdat")
         late: list[Diagnostic] = []
         pipeline.run(
-            on_warning=lambda said: late.append(said) if said.severity == "error" else print(said, file=sys.stderr)
+            cluster=False,  # the hooks are this object's own, and the caller gets the dataset
+            on_warning=lambda said: late.append(said) if said.severity == "error" else print(said, file=sys.stderr),
         )
         if late:
             raise HeadraceError(late)

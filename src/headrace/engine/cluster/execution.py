@@ -40,6 +40,7 @@ class _ClusterExecution(Execution):
         self.client, self.sizing = client, sizing
         self.dispatcher: Dispatcher | None = None
         self.counts: Counter[Stream] = Counter()
+        self.compiler.rows_out = lambda step, port=None: self.counts.get(Stream(step, port))  # type: ignore[method-assign]
         self.order = {node.name: n for n, node in enumerate(itertools.chain(*self.phases))}
 
     def _work(self) -> None:
@@ -81,11 +82,7 @@ class _ClusterExecution(Execution):
         for report in reports:
             self.counts.update(report.counts.streams)
         concluding = [self._conclusion(stage, dispatcher.handles) for stage in stages if stage.reports[0].concludes]
-        said: Counter[object] = Counter()
-        for said_there in dict.fromkeys(w for r in [*reports, *dispatcher.report_of(concluding)] for w in r.warnings):
-            said[said_there.place] += 1
-            if said[said_there.place] <= _MOST_WARNINGS_A_PLACE:
-                self.context.warn(said_there)
+        self._warn(stages, dispatcher.report_of(concluding))
         pieces: dict[Path, list[Path]] = {}
         for stage in stages:
             for report in stage.reports:
@@ -99,6 +96,16 @@ class _ClusterExecution(Execution):
             self.checksums[path] = digest
         self.checksums |= dispatcher.checksums()
         self._add_up(job, reports)
+
+    def _warn(self, stages: Sequence[Stage], conclusions: Sequence[Report]) -> None:
+        for stage in stages:
+            said: Counter[object] = Counter()
+            for found in dict.fromkeys(found for report in stage.reports for found in report.warnings):
+                said[found.place] += 1
+                if not stage.parts or said[found.place] <= _MOST_WARNINGS_A_PLACE:  # each part had its own allowance
+                    self.context.warn(found)
+        for found in (found for report in conclusions for found in report.warnings):
+            self.context.warn(found)
 
     def _conclusion(self, stage: Stage, handles: Sealed | None) -> Work:
         """A task that reads nothing, and gives the warnings that depend on the counts of all the parts."""
@@ -154,8 +161,6 @@ class _ClusterExecution(Execution):
 
     def _record(self, status: str, errors: list[Any]) -> dict[str, Any]:
         record = super()._record(status, errors)
-        for step in record["steps"]:
-            step["rows"] = self.counts.get(Stream(step["name"]))
         tasks, shuffled = (self.dispatcher.tasks, self.dispatcher.shuffled) if self.dispatcher else (0, 0)
         return record | {"cluster": {"threads": self.sizing.threads, "tasks": tasks, "bytes shuffled": shuffled}}
 

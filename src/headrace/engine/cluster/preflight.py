@@ -82,7 +82,9 @@ def _faults(ours: dict[str, Any], theirs: Any, paths: list[Path], output: Path |
             yield f"a worker {has}, but this machine has {version}", same
             return
     for path, size, found in zip(paths, ours["sizes"], theirs["sizes"], strict=True):
-        if found != size:
+        if found != size and (label := getattr(path, "label", None)):
+            yield f"a worker cannot see the copy of `{label}`", "set TMPDIR to a folder on shared storage"
+        elif found != size:
             yield f"a worker {'cannot see' if found is None else 'sees another file at'} `{shown(path)}`", _SHARE
     if output and not theirs["writes"]:
         yield f"a worker cannot write in the output folder `{shown(output)}`", _SHARE

@@ -11,6 +11,7 @@ import polars as pl
 
 from headrace.frames import values as v
 from headrace.frames.context import Cell, Context, Origin
+from headrace.frames.descriptions import description
 from headrace.frames.rows import Rows, Tally
 from headrace.plan.splitting import Paths, overlaps
 from headrace.plan.types import Struct
@@ -58,6 +59,7 @@ class Shape(NamedTuple):
     identity: str | None
     schema: dict[str, pl.DataType]
     lineage: dict[str, frozenset[Cell]]
+    descriptions: dict[str, dict[str, Any]]
     sent: dict[str, pl.DataType]
     order: list[str]  # what to sort the data by, once the parts of several tasks are put together
     keys: list[str] | None  # set where the data is for `Services.reduced`
@@ -75,6 +77,7 @@ class Shape(NamedTuple):
             rows.identity,
             {name: schema[name] for name in names},
             {name: context.lineage[name] for name in names if name in context.lineage},
+            {name: found for name in names if (found := description(context, pl.col(name)))},
             sent,
             [place[name] for name in order],
             None if keys is None else [place[name] for name in keys],
@@ -90,6 +93,8 @@ class Shape(NamedTuple):
         for name, cells in self.lineage.items():
             kept = (cell._replace(origin=origins[cell.origin]) for cell in cells if cell.origin in origins)
             context.lineage[names[name]] = frozenset(kept)
+        for name, attributes in self.descriptions.items():
+            description(context, pl.col(names[name])).update(attributes)
         if data is None:
             frame = pl.LazyFrame(schema={names[name]: dtype for name, dtype in self.schema.items()})
         else:

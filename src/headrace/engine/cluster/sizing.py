@@ -33,7 +33,7 @@ class Sizing(NamedTuple):
 
 def size_in_memory(table: Table) -> int:
     """A rough guess at a table's bytes."""
-    cells = (table.rows or table.estimated_rows or 0) * len(table.type.fields)
+    cells = (table.rows or table.estimated_rows or 0) * max(1, len(table.type.fields))
     return max(cells * _BYTES_A_CELL, sum(map(size_of, table.files)))
 
 

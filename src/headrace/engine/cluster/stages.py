@@ -100,7 +100,9 @@ class Report(NamedTuple):
     counts: Totals
     stored: Mapping[str, Stored]  # by export; a shuffled one has no pieces
     shapes: Mapping[str, bytes]  # by intake
-    readings: Sequence[tuple[str, str, Sequence[Path] | None, int]]  # step, table, files unless of a part, rows
+    readings: Sequence[
+        tuple[str, str, Sequence[Path] | None, int]
+    ]  # step, table, files unless the step has a table, rows
     skippings: Sequence[tuple[str, str, bool, int]]  # step, reason, rejected, rows
     writings: Sequence[tuple[str, str, Path, str, int, Mapping[str, Any]]]  # step, name, target, format, rows, details
     loads: Sequence[dict[str, Any]]

@@ -176,7 +176,12 @@ class TaskCompiler(Compiler):
         return super().counted(frame, tally, **options)
 
     def after_phase(self, action: Callable[[], object]) -> None:
-        (self.conclusions.append if self._in_part_of_a_step() else super().after_phase)(action)
+        if not self._in_part_of_a_step():
+            super().after_phase(action)
+        elif any(label == self.step for label, _ in self.context.pools):
+            self.conclusions.append(action)
+        else:  # it would act on what only this part has seen
+            raise Unsplittable(self.step)
 
     def assume_absent(self, text: bytes, path: Path) -> bool:
         return self.part is None and super().assume_absent(text, path)
@@ -283,12 +288,20 @@ class _Task(Execution):
         return None
 
     def _report(self) -> Result:
-        c, source = self.compiler, self.work.source and self.work.source[0]
+        c, steps = self.compiler, self.job.plan.nodes
         report = Report(
             c.counts(),
             c.stored,
             c.shapes if not self.work.part else {},
-            [(r.step, r.table.name, None if r.step == source else r.table.files, r.rows) for r in c.readings],
+            [
+                (
+                    r.step,
+                    r.table.name,
+                    r.table.files if r.step not in steps or steps[r.step].step.table() is None else None,
+                    r.rows,
+                )
+                for r in c.readings
+            ],
             [(s.step, s.reason, s.rejected, s.tally.rows) for s in c.skippings],
             [(w.step, w.name, w.target, w.format, w.tally.rows, dict(w.details)) for w in c.writings],
             c.loads,

@@ -8,6 +8,7 @@ from headrace.plan.declarations import Kind, Step
 from headrace.plan.graph import Node, Stream, TypedPlan
 from headrace.plan.printer import shorten
 from headrace.plan.splitting import EVERYTHING, Paths, Split, Way, whole
+from headrace.plan.types import DatasetOf
 
 _BY_KIND = {
     Kind.ORDER_DEPENDENT: "it depends on the order of the rows",
@@ -35,6 +36,8 @@ def _split_of(node: Node) -> Split:
         if any(key.volatile for _, keys in declared.keys for key in keys):
             return whole("its keys are random, or come from Python")
         return declared
+    if len(node.inputs) > 1 and isinstance(step.output, DatasetOf):
+        return Split(Way.WHOLE_PLAN, why="needs datasets, which do not travel")
     if step.kind is not Kind.ROW_LOCAL:
         return whole(_BY_KIND[step.kind])
     if step.output is None:
