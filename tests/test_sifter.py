@@ -184,7 +184,7 @@ def test_written_text_and_names(through, folder):
     first = '{"a":" \\u003cé\\u2028","b":{"x":[1e+21,1e-7,0.000001,"1.0,"],"y":7},"k":"p.q","z":null}\n'
     assert unzipped(folder / "out/pb.main.all.json.gz") == first + '{"k":"r"}\n'
     assert (unzipped(folder / "out/q.json.gz"), unzipped(folder / "out/pb.main.none.json.gz")) == (first, "")
-    cells = '" <é\u2028"\tnull\t"{""x"":[1e+21,1e-7,0.000001,""1.0,""],""y"":7}"'
+    cells = ' <é\u2028\tnull\t"{""x"":[1e+21,1e-7,0.000001,""1.0,""],""y"":7}"'
     assert (folder / "out/sub/t").read_text() == f"#h\na\tz\tb\n{cells}\n\t\t\n"
     assert (folder / "out/q.json.gz").read_bytes() == (folder / "native/q.json.gz").read_bytes()
     assert (folder / "out/pb.main.all.json.gz").read_bytes()[4:8] == bytes(4)  # no time in the header

@@ -1,18 +1,20 @@
 """JSON, and NDJSON with one object on each line. Both give open rows, which keep every key and value as it was."""
 
+import codecs
 import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import msgspec
 import polars as pl
 
 from headrace.files import shown
 from headrace.formats import Format, declare
-from headrace.formats.compression import compression_of, open_bytes
+from headrace.formats.compression import compression_of
 from headrace.formats.ranges import Range, ranges
 from headrace.formats.tables import BatchTable, Spread, Table, positioned
+from headrace.formats.text import blocks
 from headrace.formats.writers import TextWriter, lines_as_bytes
 from headrace.frames import documents as d
 from headrace.frames.builder import Builder
@@ -23,9 +25,6 @@ from headrace.plan import types as t
 from headrace.plan.diagnostics import Code, HeadraceError, error
 from headrace.plan.spans import Place
 
-MAX_LINE = 1 << 30
-_BLOCK = 1 << 22
-_BOM = b"\xef\xbb\xbf"
 _SKIM = msgspec.json.Decoder(msgspec.defstruct("Skimmed", [], gc=False))  # checks an object, and builds nothing
 _BRACED = (pl.col("line").str.starts_with("{") & pl.col("line").str.ends_with("}")).all()
 _LONGEST = pl.col("line").str.len_bytes().max().alias("longest")
@@ -45,15 +44,6 @@ class DocumentTable(BatchTable):
     def batches(self, run: Services | None) -> Iterator[pl.DataFrame]:
         for frame in positioned((batch.to_frame() for batch in self.documents()), self.first):
             yield frame.drop_nulls() if frame["0"].has_nulls() else frame
-
-
-def blocks(file: IO[bytes], name: str) -> Iterator[bytes]:
-    """A stream of text in pieces that end at line ends."""
-    while block := file.read(_BLOCK):
-        tail = file.readline(MAX_LINE)
-        if len(tail) == MAX_LINE:
-            raise error(Code.LIMIT, f"a line is longer than {MAX_LINE >> 20:,} MB", Place(name))
-        yield block + tail
 
 
 def object_lines(block: bytes, name: str, first: int) -> pl.Series:
@@ -118,15 +108,11 @@ class NdjsonTable(DocumentTable):
     def _by_line(self) -> bool:
         return True
 
-    def open(self) -> IO[bytes]:
-        return open_bytes(self.path)
-
     def documents(self) -> Iterator[pl.Series]:
-        with self.open() as file:
-            yield from _documents(blocks(file, self.name), self.name, 1)
+        return _documents(blocks(self.path), self.name, 1)
 
     def cut(self, count: int, spread: Spread) -> Sequence[Table]:
-        found = ranges(self.path, count, spread, encoding="utf-8") if self._by_line() else []
+        found = ranges(self.path, count, spread) if self._by_line() else []
         return [_NdjsonRange(self, range) for range in found]
 
     def place(self, ordinal: int, attribute: str) -> Place:
@@ -143,7 +129,7 @@ class _NdjsonRange(DocumentTable):
 
 def _documents(text: Iterator[bytes], name: str, line: int) -> Iterator[pl.Series]:
     for block in text:
-        lines = object_lines(block.removeprefix(_BOM), name, line)
+        lines = object_lines(block.removeprefix(codecs.BOM_UTF8), name, line)
         line += len(lines)
         yield lines
 
@@ -160,14 +146,12 @@ class JsonTable(NdjsonTable):
         self.records = records
 
     def _by_line(self) -> bool:
-        with self.open() as file:
-            if not file.read(64).removeprefix(_BOM).lstrip().startswith(b"{") or self.records:
-                return False
-        with self.open() as file:
-            first = next(filter(bytes.strip, file)).removeprefix(_BOM)
+        if self.records:
+            return False
         try:
-            return d.too_deep(d.lines_of(first)) is not None or _SKIM.decode(first) is not None
-        except (msgspec.DecodeError, pl.exceptions.PolarsError):
+            first = next(blocks(self.path, size=1 << 12), b"").lstrip().partition(b"\n")[0]
+            return first.startswith(b"{") and (d.too_deep(d.lines_of(first)) is not None or bool(_SKIM.decode(first)))
+        except (msgspec.DecodeError, pl.exceptions.PolarsError, HeadraceError):  # such as one enormous line
             return False
 
     def documents(self) -> Iterator[pl.Series]:
@@ -184,8 +168,7 @@ class JsonTable(NdjsonTable):
             yield lines
 
     def _items(self) -> list[msgspec.Raw]:
-        with self.open() as file:
-            text: Any = file.read().removeprefix(_BOM)
+        text: Any = b"".join(blocks(self.path, size=-1))
         if not text.strip():
             return []
         try:

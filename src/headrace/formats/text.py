@@ -44,7 +44,7 @@ def blocks(path: Path, encoding: str | None = None, size: int = BLOCK_BYTES) -> 
             stream: IO[Any] = file
             if wide or mac:  # Latin-1 leaves the bytes as they are
                 stream = io.TextIOWrapper(file, encoding if wide else "latin-1", newline=None if mac else "")
-            for number, piece in enumerate(_pieces(stream, size, path)):
+            for number, piece in enumerate(whole_lines(stream, shown(path), size)):
                 block: bytes = piece if stream is file else piece.encode("utf-8" if wide else "latin-1")
                 if encoding is None and not block.isascii():
                     encoding = encoding_of(block, path)
@@ -57,11 +57,12 @@ def blocks(path: Path, encoding: str | None = None, size: int = BLOCK_BYTES) -> 
         ) from None
 
 
-def _pieces(stream: IO[Any], size: int, path: Path) -> Iterator[Any]:
+def whole_lines(stream: IO[Any], name: str, size: int = BLOCK_BYTES) -> Iterator[Any]:
+    """A stream in pieces that end at line ends."""
     while piece := stream.read(size):
         rest = stream.readline(MAX_LINE)
         if len(rest) == MAX_LINE:
-            raise too_long(_at(path))
+            raise too_long(Place(name))
         yield piece + rest
 
 

@@ -26,7 +26,7 @@ ABSENT = msgspec.Raw(b"")  # what `decoded` gives, and `encoded` takes, for an a
 Column = TypeVar("Column", pl.Series, pl.Expr)
 
 _CHUNK, _CHUNK_BYTES = 2048, 1 << 19  # so few parsed values stay in the processor's cache, and die young
-_ANY = msgspec.json.Decoder()
+ANY = msgspec.json.Decoder()
 SHALLOW = msgspec.json.Decoder(dict[str, msgspec.Raw])
 PLAIN = msgspec.json.Encoder()
 SORTED = msgspec.json.Encoder(order="sorted")
@@ -69,7 +69,7 @@ def parse_all(decode: Callable[[bytes], Any], texts: list[bytes], start: int = 0
 
 def decoded(column: pl.Series, absent: Any = ABSENT) -> list[Any]:
     """The Python values of a Json column."""
-    values = parse_all(_ANY.decode, texts_of(column.fill_null("null")))
+    values = parse_all(ANY.decode, texts_of(column.fill_null("null")))
     for index in column.is_null().arg_true() if column.has_nulls() else ():
         values[index] = absent
     return values
@@ -95,7 +95,7 @@ def reworked(
     def rework(present: pl.Series, *beside: pl.Series) -> pl.Series:
         parts, extras = [], [other.to_list() for other in beside]
         for start, texts in chunks(present):
-            values = parse_all((SHALLOW if shallow else _ANY).decode, texts, start)
+            values = parse_all((SHALLOW if shallow else ANY).decode, texts, start)
             if change:
                 values = list(map(change, values, *[extra[start : start + len(texts)] for extra in extras]))
             parts.append(encoder.encode_lines(values))
@@ -137,10 +137,11 @@ class Members:
         """A column for each path, from one of objects."""
         parts: dict[tuple[str, ...], list[bytes]] = {path: [] for path in self.paths}
         for start, texts in chunks(column):
+            found: dict[tuple[str, ...], list[Any]]
             try:
                 found = {(): list(map(self.decode, texts))}
             except msgspec.DecodeError:  # such as a string on the way, where an object was expected
-                found = {(): parse_all(_ANY.decode, texts, start)}
+                found = {(): parse_all(ANY.decode, texts, start)}
             for path in self.paths:
                 for depth in range(1, len(path) + 1):
                     if path[:depth] not in found:
@@ -241,7 +242,8 @@ def too_deep(column: pl.Series) -> int | None:
     suspects = long.filter(opened > MAX_DEPTH).select("index", text.str.replace_all(STRING, "").cast(pl.Binary))
     for index, bare in suspects.collect(engine="in-memory").iter_rows():
         brackets, depth = bare.translate(bytes.maketrans(b"{}", b"[]"), _NOT_BRACKETS), 0
-        while depth <= MAX_DEPTH and b"[]" in brackets:  # each round takes away the innermost level
+        # Each round takes away the innermost level.
+        while b"[" * (MAX_DEPTH + 1 - depth) not in brackets and b"[]" in brackets:
             brackets, depth = brackets.replace(b"[]", b""), depth + 1
         if depth + brackets.count(b"[") > MAX_DEPTH:
             return int(index)

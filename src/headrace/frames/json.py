@@ -15,9 +15,11 @@ from headrace.frames import values as v
 from headrace.frames.builder import Builder
 from headrace.frames.context import Context
 from headrace.frames.lists import each
+from headrace.frames.rows import Tally
 from headrace.frames.values import Record, Value
 from headrace.plan import types as t
-from headrace.plan.diagnostics import Code, warning
+from headrace.plan.diagnostics import Code, did_you_mean, warning
+from headrace.plan.spans import Span
 
 
 class Style(NamedTuple):
@@ -188,13 +190,32 @@ class _Reading:
     def __init__(self, b: Builder, source: str) -> None:
         self.context, self.source = b.context, source
         self.columns: dict[tuple[str, ...], str] = {}
+        self.found: dict[tuple[str, ...], Tally] = {}
+        self.rows, self.keys = Tally(), list[str]()  # how many rows there were, and the keys of the first
         b.change(self._added, [source])
+
+    def expect(self, path: tuple[str, ...], span: Span) -> None:
+        def report() -> None:
+            if self.rows.rows and not self.found[path].rows:
+                hint = did_you_mean(path[0], self.keys) if path[0] not in self.keys else None
+                self.context.warn(warning(Code.UNKNOWN_ATTRIBUTE, f"no row has `{'.'.join(path)}`", span, help=hint))
+
+        if path not in self.found:
+            self.found[path] = Tally()
+            self.context.pool((span.place(), path), self.found[path], self.rows, self.keys)
+            self.context.afterwards.append(report)
 
     def _added(self, frame: pl.LazyFrame) -> pl.LazyFrame:
         read, names = d.Members(list(self.columns)), list(self.columns.values())
 
         def on_batch(batch: Sequence[pl.Series]) -> pl.Series:
-            return pl.DataFrame(dict(zip(names, read(batch[0]), strict=True))).to_struct()
+            columns = dict(zip(self.columns, read(batch[0]), strict=True))
+            if self.found and not self.rows.rows and len(batch[0]):
+                self.keys[:] = list(d.SHALLOW.decode(batch[0][0]))[:200]
+            self.rows.add(len(batch[0]))
+            for path, tally in self.found.items():
+                tally.add(columns[path].count())
+            return pl.DataFrame(dict(zip(names, columns.values(), strict=True))).to_struct()
 
         dtype = pl.Struct(dict.fromkeys(names, pl.String))
         found = pl.map_batches(
@@ -203,8 +224,8 @@ class _Reading:
         return frame.with_columns(found.alias(f"{names[0]}s")).unnest(f"{names[0]}s")
 
 
-def member(b: Builder, document: pl.Expr, *path: str) -> pl.Expr:
-    """What lies at a path of keys in each Json value."""
+def member(b: Builder, document: pl.Expr, *path: str, expected: bool = False) -> pl.Expr:
+    """What lies at a path of keys in each Json value. If it is `expected` and no row has it, that gets a warning."""
     source = b.name(document)
     if ("members", source) not in b.memo:
         b.memo["members", source] = _Reading(b, source)
@@ -212,6 +233,8 @@ def member(b: Builder, document: pl.Expr, *path: str) -> pl.Expr:
     if path not in columns:
         columns[path] = b.context.new_name([source])
         b.made.add(columns[path])
+    if expected:
+        b.memo["members", source].expect(path, b.call.span)
     return pl.col(columns[path])
 
 

@@ -122,6 +122,19 @@ def json_get(c: Checker, value: Typed, *path: Typed) -> Typed:
     return value
 
 
+@rule()
+def json_attr(c: Checker, value: Typed, name: str) -> Typed:
+    """What `value.name` means for an open row or a Json value: `json_get`, and a warning if no row has the key.
+
+    Examples:
+        json_attr(parse_json('{"a": 1}'), 'a')   => 1 : Nullable(Json)
+    """
+    found = dig(c, value, name)
+    if isinstance(found, x.Call) and found.op is _at:
+        return c.emit(_at, found.type, *found.children, path=found.options["path"], expected=True)
+    return found
+
+
 def dig(c: Checker, value: Typed, step: str | int) -> Typed:
     base = value.type.base
     if isinstance(base, t.Struct) and isinstance(step, str):
@@ -142,10 +155,10 @@ def dig(c: Checker, value: Typed, step: str | int) -> Typed:
 
 
 @op(nulls="propagate")
-def _at(b: Builder, value: pl.Expr, path: tuple[str | int, ...]) -> pl.Expr:
+def _at(b: Builder, value: pl.Expr, path: tuple[str | int, ...], expected: bool = False) -> pl.Expr:
     for is_key, steps in itertools.groupby(path, lambda step: isinstance(step, str)):
         if is_key:
-            value = member(b, value, *map(str, steps))
+            value = member(b, value, *map(str, steps), expected=expected)
         for position in () if is_key else steps:
             value = b.column(_items(b, value).list.get(position, null_on_oob=True))
     return value

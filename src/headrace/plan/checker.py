@@ -152,7 +152,7 @@ class Checker:
                 return x.field(struct, name)
             known += self.field_types(struct)
         if scope.row and t.REST in known:
-            return self.call("json_get", scope.row, x.literal(name))
+            return self.call("json_attr", scope.row, x.literal(name))
         match = closest(name, known)
         hint = f"did you mean `{show_name(match)}`?" if match else _nested_hint(name, scope.row)
         hint = hint or f"if it is meant as text, put it in single quotes: '{name}'"
@@ -164,7 +164,7 @@ class Checker:
     def _attribute(self, expr: s.Attribute, scope: Scope) -> Typed:
         base = self.check(expr.base, scope)
         if base.type.base == t.JSON or t.REST in (fields := self.field_types(base, expr.base)):
-            return self.call("json_get", base, x.literal(expr.name))
+            return self.call("json_attr", base, x.literal(expr.name))
         if expr.name in fields:
             return x.field(base, expr.name)
         owner = shorten(show(expr.base), 60)

@@ -112,7 +112,7 @@ class _Types:
         words = self._keywords(node)
         if not words:
             return Any
-        kinds, options = _kinds(words, ["string", "number", "boolean", "null"]), []
+        kinds, options = _kinds(words, ["string", "number", "boolean", "null"]), list[Any]()
         if "enum" in words or "const" in words:
             if words.keys() - {"type"} not in ({"enum"}, {"const"}):
                 raise _Unsure

@@ -12,7 +12,8 @@ from typing import IO, Any, ClassVar
 import polars as pl
 
 from headrace.files import local_path
-from headrace.formats.json import NdjsonWriter, blocks, object_lines
+from headrace.formats.json import NdjsonWriter, object_lines
+from headrace.formats.text import whole_lines
 from headrace.frames.context import Context
 from headrace.frames.rows import Rows, Tally
 from headrace.frames.services import Services
@@ -81,7 +82,7 @@ class Command(Step):
             threading.Thread(target=_feed, args=(lines, process.stdin, context), daemon=True).start()
         assert process.stdout
         line = 1
-        for block in blocks(process.stdout, self._name):
+        for block in whole_lines(process.stdout, f"the output of {self._name}"):
             yield from self._objects(block, line, skipped)
             line += block.count(b"\n")
         if status := process.wait():

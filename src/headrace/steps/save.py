@@ -1,6 +1,8 @@
 import posixpath
 import re
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -102,7 +104,7 @@ class Save(Step):
             self.file = _claimed(c, self.file, computed)
         spatial = getattr(self._format.writer, "takes_geometry", False)
         self.written = content if spatial else retyped(content, lambda _: t.TEXT)
-        self.writer: Writer = self._format.writer(self.written, **arguments)
+        self.writer = _writer(self._format, self.written, arguments)
 
     def _file_for(self, name: str) -> str:
         bare, compression = without_compression(name)
@@ -192,6 +194,17 @@ class _Written:
             raise error(Code.OUTPUT, f"`{file}` needs one name to be both a file and a folder", at)
         self.files[key] = step
         self.folders |= above
+
+
+def _writer(format: Format, row: t.Type, arguments: dict[str, Any]) -> Writer:
+    assert format.writer and isinstance(row, t.Struct)
+    make: Callable[[t.Struct], Writer] = partial(format.writer, **arguments)
+    if row.is_open:
+        from headrace.formats._widening import TABLE_FORMATS, WideningWriter
+
+        if format.name in TABLE_FORMATS:
+            return WideningWriter(make, row, typed=not format.is_text)
+    return make(row)
 
 
 def _claimed(c: StepChecker, file: str, computed: bool) -> str:

@@ -34,17 +34,16 @@ def _given(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value}
 
 
+_XML = {"attribute-prefix": "-", "text-key": "#content", "wrap": True}
 _FILES: dict[str, tuple[list[str], Callable[[Options], Reading]]] = {
     "table": (["sep", "columns", "rowSkip", "comment", "lazyQuotes", "extraColumns"], _table),
     "json": (["multiline", "transform"], lambda o: ("json" if o.flag("multiline") else "ndjson", {})),
     "xml": (["level"], lambda o: ("xml", {"level": o.count("level"), **_XML})),
     "transpose": (["sep", "rowSkip", "useDB", "useTable"], _transpose),
-    "sqlite": (["query"], lambda o: ("sqlite", {"query": o.text("query"), **SQLITE})),
+    "sqlite": (["query"], lambda o: ("sqlite", {"query": o.text("query"), "all-text": True})),
     "sqldump": (["tables"], lambda o: ("sqldump", _given({"tables": o.texts("tables")}))),
     "avro": ([], lambda o: ("avro", {"tag-unions": True})),
 }
-_XML = {"attribute-prefix": "-", "text-key": "#content", "wrap": True}
-SQLITE: dict[str, Any] = {}
 _FILE_LOADERS = [name + suffix for name in _FILES for suffix in ("", "Load")]
 LOADERS = [*_FILE_LOADERS, "glob", "embedded", "plugin", "gripper", "gripperLoad"]
 

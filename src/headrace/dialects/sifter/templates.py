@@ -215,7 +215,8 @@ class _Template:
         elif path.startswith("@"):
             for frame in reversed(frames):
                 if path[1:] in frame.data:
-                    return frame.data[path[1:]]
+                    found: s.Expr = frame.data[path[1:]]
+                    return found
             raise error(Code.UNKNOWN_ATTRIBUTE, f"there is no `{path}` here", e.span)
         local = parts[:1] == ["this"] or path.startswith("./")
         parts = parts[parts[:1] == ["this"] :]

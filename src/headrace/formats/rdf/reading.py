@@ -14,8 +14,8 @@ import polars as pl
 from headrace.extras import require
 from headrace.files import shown
 from headrace.formats.compression import open_bytes
-from headrace.formats.json import blocks
 from headrace.formats.tables import ORDINAL, ORDINAL_TYPE, BatchTable
+from headrace.formats.text import whole_lines
 from headrace.frames.documents import lines_of
 from headrace.frames.services import Services
 from headrace.plan import types as t
@@ -62,7 +62,7 @@ class NTriplesTable(BatchTable):
         """Batches of triples in the one spelling. A null stands for a line that holds none."""
         first = 1
         with self._open() as file:
-            for block in blocks(file, self.name):
+            for block in whole_lines(file, self.name):
                 try:
                     lines = lines_of(block).str.strip_suffix("\r")
                 except pl.exceptions.PolarsError:
