@@ -66,7 +66,7 @@ STEPS = {
     "number": "number('i', restart: k)",
     "runs": "select({k, x}) -> runs(k)",
     "pair": "select({n, k}) -> pair()",
-    "pivot": "pivot(word, str(k), x)",
+    "pivot": "pivot(quotient(n, 9), str(remainder(n, 9)), x)",
     "transpose": "select({id: str(n), x, k}) -> transpose()",
     "recode": f"recode('word', o.word, str(o.id)) as r -> select(word) as done {OTHER} -> r.table done",
     "overlaps": f"overlaps({{start: k, end: k}}, {{start: o.low, end: o.high}}, 'z') as r -> select(length(z)) as done {OTHER} -> r.table done",
@@ -80,7 +80,7 @@ STEPS = {
     "flat_map": """select(n) -> flat_map(source: 'def function(row): return [row, row]')""",
     "filter_by": """select(n) -> filter_by(source: 'def function(row): return row["n"] % 2')""",
     "fold": """select({k, n}) -> fold(source: 'def function(row, total): return row', by: k)""",
-    "pipe": "select({n, x}) -> pipe('cat')",
+    "pipe": "select({n, x}) -> pipe(['cat'])",
     "log": "log('never', x < 0)",
 }  # fmt: skip
 PIPELINES = {f"function: {name}": f"select({text}) -> save('r.parquet')" for name, text in FUNCTIONS.items()}
