@@ -47,4 +47,8 @@ class ListReducer(Reducer):
         self._items = items
 
     def reduce(self, expr: pl.Expr, combine: Combine | None = None) -> pl.Expr:
-        return self.after.column(self._items.list.agg(expr))
+        direct = next((name for name in _DIRECT if expr.meta.eq(getattr(pl.element(), name)())), None)
+        return self.after.column(getattr(self._items.list, direct)() if direct else self._items.list.agg(expr))
+
+
+_DIRECT = ("sum", "min", "max")  # lists have their own kernels for these, several times quicker than `list.agg`

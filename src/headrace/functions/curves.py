@@ -10,7 +10,7 @@ from headrace.frames.builder import Builder
 from headrace.frames.lists import each
 from headrace.frames.values import Record, Value, divide
 from headrace.functions._declare import FloatingArg, IntegerArg, op, rule
-from headrace.functions.lists import map_list
+from headrace.functions.lists import LIST_OF, map_list
 from headrace.functions.logic import choose
 from headrace.functions.operators import unless_null
 from headrace.plan import syntax as s
@@ -20,6 +20,7 @@ from headrace.plan.checker import Checker, Lazy
 from headrace.plan.diagnostics import Code, error
 from headrace.plan.typed import Typed
 
+_MOST_KNOWN_POINTS = 16
 _X, _Y = pl.element().struct.field("x"), pl.element().struct.field("y")
 _SEGMENT = t.Struct(dict.fromkeys(("x", "y", "next x", "next y"), t.FLOATING.or_null()))
 
@@ -96,12 +97,36 @@ def apply_continuous(c: Checker, curve: Typed, x_value: FloatingArg) -> Typed:
         xs, ys = ([float(point[axis]) for point in curve.value] for axis in "xy")
         return c.emit(INTERPOLATE, t.FLOATING, x_value, x.literal(0), xs=xs, curves=[ys])
 
+    if (known := _known_points(curve)) and height.base in t.NUMBERS:
+        return unless_null(c, [x_value], lambda position: _through(c, known, position))
+
     def at(curve: Typed, position: Typed) -> Typed:
         around = t.Struct({"below": height, "above": height, "share": t.FLOATING})
         found = c.fields(c.emit(_around, around, curve, position))
         return _blend(c, found["below"], found["above"], found["share"])
 
     return unless_null(c, [curve, x_value], at)
+
+
+def _known_points(curve: Typed) -> list[tuple[float, Typed]] | None:
+    """The points of a short curve that is written in place with constant, ascending x. It need never be a list."""
+    if not (isinstance(curve, x.Call) and curve.op is LIST_OF and len(curve.children) <= _MOST_KNOWN_POINTS):
+        return None
+    points = [(x.field(point, "x"), x.field(point, "y")) for point in curve.children]
+    known = [(at.value, height) for at, height in points if isinstance(at, x.Const) and at.value is not None]
+    ascending = all(a < b for (a, _), (b, _) in itertools.pairwise(known))
+    return known if len(known) == len(points) and ascending else None
+
+
+def _through(c: Checker, points: list[tuple[float, Typed]], position: Typed) -> Typed:
+    heights = [c.bind(c.call("float", height)) for _, height in points]
+    result = choose(c, c.call(">=", position, x.literal(points[-1][0])), heights[-1], position)  # NaN gives NaN
+    for n in reversed(range(len(points) - 1)):
+        left, right = points[n][0], points[n + 1][0]
+        share = c.call("/", c.call("-", position, x.literal(left)), x.literal(right - left))
+        between = _blend(c, heights[n], heights[n + 1], c.bind(share))
+        result = choose(c, c.call("<", position, x.literal(right)), between, result)
+    return choose(c, c.call("<=", position, x.literal(points[0][0])), heights[0], result)
 
 
 @op(nulls="see")

@@ -211,9 +211,21 @@ def list_get(c: Checker, list_: Typed, index: IntegerArg) -> Typed:
     """The item at `index`, counted from 0 or, if negative, from the end. Null if there is none.
 
     Examples:
-        list_get(['a', 'b'], -1)   => b : Nullable(Text)
+        list_get(['a', 'b'], -1)                            => b : Nullable(Text)
+        map([0, 2, -3], n -> list_get([{a: 1}, {a: 2}], n))   => [{a=1}, null, null] : List(Nullable({a=>Integer}))
     """
-    return c.emit(_get, c.item_type(list_, "the first argument of `list_get`").or_null(), list_, index)
+    item, items = c.item_type(list_, "the first argument of `list_get`").or_null(), c.folded(list_)
+    if isinstance(items, x.Const) and items.value:
+        return c.emit(_get_constant, item, index, values=items.value)
+    return c.emit(_get, item, list_, index)
+
+
+@op(nulls="propagate")
+def _get_constant(b: Builder, index: pl.Expr, values: list[object]) -> Value:
+    """From one copy of the list, where `list.get` would need a copy on every row."""
+    items = pl.Series([values], dtype=pl.List(v.dtype_of(b.call.type)))[0]
+    inside = pl.when((index >= -len(values)) & (index < len(values))).then(index)
+    return v.unpack(b.apply(lambda at: items.gather(at), [inside], items.dtype), b.call.type)
 
 
 @op(nulls="propagate")

@@ -1,5 +1,6 @@
 """Random draws. Each is fixed by the run's seed, the place of the call and the row, whatever the number of cores."""
 
+import itertools
 import math
 
 import polars as pl
@@ -10,7 +11,7 @@ from headrace.frames.values import Value
 from headrace.functions._declare import FloatingArg, IntegerArg, op, rule
 from headrace.plan import types as t
 from headrace.plan.checker import Checker
-from headrace.plan.typed import Typed
+from headrace.plan.typed import Const, Typed, convert
 
 
 def uniform(c: Checker, seed: Typed | None = None, stream: str = "") -> Typed:
@@ -68,7 +69,20 @@ def random_choice(c: Checker, items: Typed, weights: Typed | None = None, seed: 
     """
     item = c.item_type(items, "`items` of `random_choice`")
     weighted = [c.fit(weights, t.ListOf(t.FLOATING), "`weights` of `random_choice`")] if weights else []
+    known = [c.folded(value) for value in (items, *weighted)]
+    values = [value.value for value in known if isinstance(value, Const) and value.value]
+    if len(values) == len(known) and len(values[0]) == len(values[-1]):
+        shares = values[1] if weighted else [1.0] * len(values[0])
+        if all(share is not None and share >= 0 for share in shares) and 0 < sum(shares) < math.inf:
+            index = c.emit(_position, t.INTEGER, uniform(c, seed), totals=list(itertools.accumulate(shares)))
+            return convert(c.call("list_get", known[0], index), item.or_null(index.type.is_nullable))
     return c.emit(_pick, item, uniform(c, seed), items, *weighted)
+
+
+@op(nulls="skip")
+def _position(b: Builder, draw: pl.Expr, totals: list[float]) -> pl.Expr:
+    edges = pl.Series(totals, dtype=pl.Float64)
+    return b.apply(lambda at: edges.search_sorted(at, side="right").cast(pl.Int64), [draw * totals[-1]], pl.Int64)
 
 
 @op()

@@ -72,8 +72,10 @@ class _Comparison:
         self.keys = [column for column, name in self.names.items() if name in rules.keys]
 
     def findings(self) -> Iterator[Finding]:
-        if self.old.equals(self.new):
-            return
+        if self.old.height == self.new.height:  # most often the rows are in the same order, and nothing need be paired
+            beside = self.old.hstack(self.new.rename(lambda column: f"{column}_new"))
+            if not any(self._differs(column, beside).any() for column in self.names):
+                return
         old, new, on = self._lined_up()
         pairs = old.join(new, on=on, nulls_equal=True, coalesce=False, suffix="_new").sort(_ROW)
         changed = pairs.with_columns(self._differs(column, pairs).alias(f"{column} differs") for column in self.names)
@@ -161,7 +163,9 @@ def _alike(old: pl.Series, new: pl.Series, blank_is_null: bool) -> list[pl.Serie
     if old.dtype == new.dtype != pl.String:
         return [old, new]
     texts = [side.cast(pl.String) for side in (old, new)]
-    texts = [side.replace("", None) for side in texts] if blank_is_null else texts
+    texts = [side.set(side == "", None) for side in texts] if blank_is_null else texts
+    if texts[0].equals(texts[1]):
+        return texts
     numbers = [side.cast(pl.Float64, strict=False) for side in texts]
     if any(number.null_count() > text.null_count() for number, text in zip(numbers, texts, strict=True)):
         return texts
