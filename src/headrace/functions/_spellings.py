@@ -1,11 +1,13 @@
 """Reading dates and times as people write them."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import polars as pl
 
 from headrace.formats.tables import Table
 from headrace.frames.context import RowFault
+from headrace.plan.diagnostics import HeadraceError
 from headrace.plan.printer import shorten, show_value
 
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
@@ -39,21 +41,30 @@ class Moments(NamedTuple):
 def day_comes_first(table: Table, attribute: str) -> bool | None:
     """What the first date such as 25/03/2024 in a column shows. The search stops if it meets other spellings."""
     column = pl.col(str(list(table.type.fields).index(attribute)))
-    first, second = (column.str.extract(_IN_QUESTION, group).cast(pl.Int8) for group in (1, 2))
     try:
-        if table.scan(None).head(1000).select(first.is_null().all() & (column != "").any()).collect().item():
+        head = table.scan(None).head(1000).select(column).collect().to_series()
+        if (head != "").any() and not head.str.contains(_IN_QUESTION).any():
             return None
-        for most in (1000, None):
-            rows = table.scan(None).head(most) if most else table.scan(None)
-            shown = rows.select(first=first > 12, second=second > 12).filter(pl.col("first") != pl.col("second"))
-            for day_first in shown.head(1).collect(engine="streaming")["first"]:
-                return bool(day_first)
-    except pl.exceptions.PolarsError:  # a fault in the file, which the run will meet and report
-        pass
-    return None
+        found = day_comes_first_in(head)
+        return _shown(table.scan(None), column, "streaming") if found is None else found
+    except (pl.exceptions.PolarsError, HeadraceError):  # a fault in the file, which the run will meet and report
+        return None
 
 
-def parse(texts: pl.Series, format: str | None, day_first: bool | None, what: str) -> Moments:
+def day_comes_first_in(texts: pl.Series) -> bool | None:
+    """The same for some values at hand."""
+    if not texts.str.contains(_IN_QUESTION).any():
+        return None
+    return _shown(texts.to_frame("text").lazy(), pl.col("text"), "in-memory")
+
+
+def _shown(rows: pl.LazyFrame, column: pl.Expr, engine: Any) -> bool | None:
+    first, second = (column.str.extract(_IN_QUESTION, group).cast(pl.Int8) > 12 for group in (1, 2))
+    shown = rows.select(first=first, second=second).filter(pl.col("first") != pl.col("second"))
+    return next(iter(shown.head(1).collect(engine=engine)["first"]), None)
+
+
+def parse(texts: pl.Series, format: str | None, order_of: Callable[[pl.Series], bool | None], what: str) -> Moments:
     """Empty text gives null. Text that is not a date raises a `RowFault`."""
     filled = (texts.str.len_bytes() > 0).sum()
     if format is None:
@@ -70,7 +81,8 @@ def parse(texts: pl.Series, format: str | None, day_first: bool | None, what: st
         bad = local.is_null() | (local.dt.year() < 100 if "%Y" in format else False)
         _refuse(texts, bad & (bare != ""), f"does not fit the format `{format}`")
         return Moments(local, pl.zeros(len(texts), pl.Int64, eager=True) if zoned else None)
-    distinct = bare.drop_nulls().unique().to_frame("text")
+    distinct = bare.drop_nulls().unique(maintain_order=True).to_frame("text")
+    day_first = order_of(distinct.to_series())
     found = bare.to_frame("text").join(_read(distinct, day_first), "text", "left", maintain_order="left")
     _refuse(texts, found["unsure"], "could have the day or the month first", _FORMAT_HELP)
     order = {True: "day", False: "month", None: ""}[day_first]

@@ -145,9 +145,9 @@ class CsvTable(BatchTable):
             separator = punctuation.guess_separator(
                 lines[skipped:], self.syntax._replace(separator=usual), Place(self.name)
             )
-        text = "".join(lines)
+        text = re.sub('"[^"]*"', "", "".join(lines))
         spaced = may_trim and len(lines) > 1 and 0 < text.count(separator) == text.count(separator + " ")
-        self.syntax = self.syntax._replace(separator=separator, trim=self.syntax.trim or (spaced and '"' not in text))
+        self.syntax = self.syntax._replace(separator=separator, trim=self.syntax.trim or spaced)
         return above
 
     def _first_rows(self, above: int, skipped: int, least: int) -> list[_Row]:
