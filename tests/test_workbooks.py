@@ -3,7 +3,9 @@
 from datetime import date, datetime, time
 
 import openpyxl
+import polars as pl
 import pytest
+import xlwt
 
 import headrace as hr
 
@@ -80,3 +82,62 @@ def test_a_cut_off_workbook_is_an_error(folder):
     (folder / "a.xlsx").write_bytes((folder / "a.xlsx").read_bytes()[:-200])
     with pytest.raises(hr.HeadraceError, match="cut off or damaged"):
         read()
+
+
+def test_the_old_binary_format(folder):
+    book = xlwt.Workbook()
+    sheet = book.add_sheet("S")
+    for row, values in enumerate([("tag", "x"), (1, 0.0000123456789), ("P-7A", 2)], 2):
+        for column, value in enumerate(values, 1):
+            sheet.write(row, column, value)
+    book.save("a.xls")
+    assert read("row_attribute: 'row'", "a.xls").rows() == [("1", 0.0000123456789, 4), ("P-7A", 2.0, 5)]
+
+
+def test_a_stray_cell_far_away_is_refused_quickly(folder):
+    book = openpyxl.Workbook()
+    book.active["A1"], book.active["XFD1048576"] = "tag", "stray"
+    book.save("a.xlsx")
+    with pytest.raises(hr.HeadraceError, match="XFD1048576"):
+        read()
+
+
+def write(rows, options=""):
+    pipeline = hr.pipeline(f"input('rows') -> save('w.xlsx', options: {{{options}}})", inputs={"rows": rows})
+    return pipeline.run(output="out").outputs["w"]
+
+
+def test_what_is_written_keeps_its_value_and_text_stays_text(folder):
+    rows = {
+        "=name": ["=1+1", " <a> & b\r\n", "007"],
+        "n": [1, None, 2**60],
+        "x": [0.1 + 0.2, float("nan"), -1e-300],
+        "yes": [True, False, None],
+        "day": [date(2024, 2, 29), date(1850, 1, 1), None],
+        "at": [datetime(2024, 2, 29, 13, 5, 1, 500_000), None, datetime(2024, 1, 1, 0, 0, 0, 1)],
+    }
+    output = write(rows)
+    sheet = openpyxl.load_workbook(output.path).active
+    assert list(sheet.values) == [
+        tuple(rows),
+        ("=1+1", 1, 0.1 + 0.2, True, datetime(2024, 2, 29), rows["at"][0]),
+        (" <a> & b\r\n", None, "NaN", False, "1850-01-01", None),
+        ("007", str(2**60), -1e-300, None, None, "2024-01-01T00:00:00.000001"),
+    ]
+    assert sheet["A1"].data_type == sheet["A2"].data_type == "s"
+    assert output.path.read_bytes() == write(rows).path.read_bytes()
+    odd = {"s": ["a\x01b", "_x0041_"]}
+    assert write(odd).to_polars().to_dict(as_series=False) == odd
+
+
+def test_a_sheet_for_each_value(folder):
+    book = openpyxl.load_workbook(write({"k": ["B", "A", "B"], "n": [1, 2, 3]}, "sheet_attribute: 'k'").path)
+    assert [(sheet.title, list(sheet.values)) for sheet in book] == [("B", [("n",), (1,), (3,)]), ("A", [("n",), (2,)])]
+
+
+def test_more_than_a_sheet_or_cell_holds_is_an_error(folder):
+    with pytest.raises(hr.HeadraceError, match="a sheet holds 1,048,575 rows"):
+        write(pl.select(n=pl.int_range(1_048_576)))
+    with pytest.raises(hr.HeadraceError, match="a cell holds 32,767 characters"):
+        write({"s": ["x" * 32_768]})
+    assert not list(folder.glob("out/*.xlsx"))

@@ -11,7 +11,6 @@ import polars as pl
 
 from headrace.files import shown
 from headrace.formats import one_of
-from headrace.formats.compression import refuse_expansion
 from headrace.formats.excel.cells import address, column_of, text_of
 from headrace.formats.headers import HEAD_ROWS, column_names, extent, find_header, joined, title_warning
 from headrace.formats.many import ManyTable
@@ -108,16 +107,18 @@ def sheet_names(path: Path) -> list[str]:
 @contextmanager
 def _workbook(path: Path) -> Iterator[Any]:
     import zipfile
+    import zlib
 
     import python_calamine as calamine
+
+    from headrace.formats.excel.guards import refuse_if_huge
 
     at = Place(shown(path))
     try:
         with path.open("rb") as file:
             start = file.read(4)
             if start == b"PK\x03\x04":
-                unpacked = sum(member.file_size for member in zipfile.ZipFile(file).infolist())
-                refuse_expansion(at.file, path.stat().st_size, unpacked)
+                refuse_if_huge(file, at.file, path.stat().st_size)
             elif start != b"\xd0\xcf\x11\xe0":
                 hint = "if it is text that was only named so, set `format: 'csv'`"
                 raise error(Code.INPUT, "this is not a workbook", at, help=hint)
@@ -126,7 +127,7 @@ def _workbook(path: Path) -> Iterator[Any]:
             yield calamine.CalamineWorkbook.from_filelike(file)
     except calamine.PasswordError:
         raise error(Code.INPUT, "this workbook has a password", at, help="save a copy without one") from None
-    except (calamine.CalamineError, zipfile.BadZipFile) as refusal:
+    except (calamine.CalamineError, zipfile.BadZipFile, zlib.error) as refusal:
         raise error(Code.INPUT, "this workbook is cut off or damaged", at, causes=[str(refusal)]) from None
 
 
