@@ -8,6 +8,7 @@ from headrace.frames.builder import Builder
 from headrace.frames.reducers import Reducer, Reduction
 from headrace.frames.rows import Rows
 from headrace.frames.services import Services
+from headrace.plan import syntax as s
 from headrace.plan import typed as x
 from headrace.plan.check import StepChecker
 from headrace.plan.checker import AlreadyReported, Lazy, Scope
@@ -39,7 +40,7 @@ class Group(Step):
 
     Parameters:
         select: A struct of keys and aggregates that gives each group's row.
-        by: A key, or a struct of keys. Null is a key like any other. Without it, all rows form one group.
+        by: A key, or `{...}` of keys. Null is a key like any other. Without it, all rows form one group.
 
     Examples:
         input(value: [1, 2, 3], name: 'n') -> unnest(n) -> group({*, sum(n), count(*)}, by: {big: n > 1})
@@ -51,7 +52,7 @@ class Group(Step):
     def __init__(self, c: StepChecker, select: Lazy, by: Lazy | None = None) -> None:
         self.row = c.row
         c.inlining = True
-        keys = x.Pack(c.fields(c.over_rows(by, then=lambda key: c.as_row(key, by.syntax))) if by else {})
+        keys = x.Pack(c.fields(c.over_rows(by, then=lambda key: _as_keys(c, key, by.syntax))) if by else {})
         c.grouping = True
         splitter = _Splitter(c, keys)
         self.result = c.over_rows(
@@ -100,6 +101,13 @@ class Group(Step):
                 after.variables[variable] = after.keep(call.op.lower(reducer, *arguments, **call.options))
         if not columns.names:
             after.keep_rows(reducer.reduce(pl.len(), "sum") > 0)
+
+
+def _as_keys(c: StepChecker, value: Typed, written: s.Expr) -> Typed:
+    """An attribute is one key, under its own name, even if it is a struct."""
+    if isinstance(written, s.Name | s.Attribute) and not value.type.broken:
+        return x.Pack({written.name: value})
+    return c.as_row(value, written)
 
 
 def _geometries(key: v.Value, type: Type) -> Iterator[str]:
