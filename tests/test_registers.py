@@ -1,6 +1,8 @@
 """Registers pipelines that need more than a case file: secrets, workbooks, EIWM, and the example."""
 
+import contextlib
 import shutil
+import sqlite3
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -74,6 +76,18 @@ def test_sheets_in_and_out(folder):
             title: [("Tag", "Design pressure"), (f"={tag}", "16")] for title, tag in expected.items()
         }
         assert {sheet["A2"].data_type for sheet in written} == {"s"}
+
+
+def test_a_database_is_read_by_query(folder):
+    with contextlib.closing(sqlite3.connect("plant.db")) as database:
+        database.executescript(
+            "CREATE TABLE t (tag, bore); INSERT INTO t VALUES ('P-1', 80.0), ('P-2', 2.5), ('V', NULL)"
+        )
+    Path("p.xml").write_text("""<pipeline>
+      <read><database connection="plant.db" query="SELECT * FROM t ORDER BY tag DESC" /></read>
+      <where condition="{{ @TAG != 'p-2' }}" /><write><file file="r.csv"><text /></file></write></pipeline>""")
+    hr.run("p.xml")
+    assert Path("r.csv").read_text() == "tag,bore\nV,\nP-1,80\n"
 
 
 OBJECTS = """\ufeff<?xml version="1.0" encoding="utf-8"?>

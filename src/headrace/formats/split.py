@@ -1,8 +1,10 @@
-"""The split writer: one file for each value of a name. Only one file is open at a time."""
+"""The split writer: one file for each value of a name. Only a few files are open at a time."""
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import starmap
 from pathlib import Path
 
 import polars as pl
@@ -18,6 +20,7 @@ from headrace.plan.diagnostics import Code, error
 from headrace.plan.printer import shorten, show_value
 
 MAX_FILES = 1_000_000
+_MOST_THREADS = 8
 _MAX_NAME_BYTES = 240
 _OUTSIDE = re.compile(r"^/|^[a-z]:|(^|/)(\.\.[. ]*|\.headrace[. ]*)(/|$)", re.IGNORECASE)
 _NOT_ON_WINDOWS = re.compile(r'[<>:"|?*]|[. ](/|$)|(^|/)(con|prn|aux|nul|com\d|lpt\d)(\.|/|$)', re.IGNORECASE)
@@ -80,10 +83,25 @@ def write_split(
 
     def finish() -> None:
         spellings = dict(files.values())
-        for number, count, batches in spool.groups():
+        jobs = ((batches, stage(spellings[number], count)) for number, count, batches in spool.groups())
+        write = partial(writer.write_output, run)
+        for _ in _side_by_side(write, jobs) if writer.concurrent else starmap(write, jobs):
             run.context.stop_if_failed()
-            writer.write_output(run, batches, stage(spellings[number], count))
 
     cells = [*writer.cells(run, b, rows), b.apply(vetted, [name], pl.String).alias(KEY)]
     run.sink(b.applied(rows.frame).select(cells).sink_batches(run.context.watched(take), lazy=True))
     run.after_phase(finish)
+
+
+def _side_by_side(write: Callable[..., None], jobs: Iterable[tuple[object, ...]]) -> Iterator[None]:
+    """`starmap` on a thread for each core, which takes up only a few jobs ahead."""
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    threads = min(pl.thread_pool_size(), _MOST_THREADS)
+    with ThreadPoolExecutor(threads) as pool:
+        pending: list[Future[None]] = []
+        for job in jobs:
+            pending.append(pool.submit(write, *job))
+            if len(pending) > 2 * threads:
+                yield pending.pop(0).result()
+        yield from (future.result() for future in pending)

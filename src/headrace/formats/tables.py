@@ -186,6 +186,7 @@ class Writer:
     A format gives `cells` and `write_file`, which the split writer calls too. See also `writers.TextWriter`.
     """
 
+    concurrent = False  # `write_output` may be called for several files at once
     takes_geometry = False  # otherwise it is given geometry as WKT
 
     def cells(self, run: Services, b: Builder, rows: Rows) -> list[pl.Expr]:

@@ -25,7 +25,7 @@ from headrace.plan.diagnostics import Code, HeadraceError, error, warning
 from headrace.plan.masking import passwords_in
 from headrace.plan.spatial import geometry_path, retyped
 from headrace.plan.splitting import Split, Way, whole
-from headrace.plan.typed import Typed, convert, literal, row_type
+from headrace.plan.typed import Pack, Typed, convert, literal, null, row_type
 from headrace.steps import step
 
 
@@ -71,6 +71,8 @@ class Save(Step):
         self.row, self.skip_empty = c.row, skip_empty
         self.within = posixpath.normpath(folder.replace("\\", "/")) if folder else "."
         self.content = c.over_rows(row, then=lambda value: c.as_row(value, row.syntax)) if row else c.row
+        if skip_empty and not row_type(self.content).fields:  # as when no file was found to read
+            self.content = Pack({"value": null(t.TEXT)})
         content = row_type(self.content)
         given: Typed = literal(c.local_name)
         if name is not None:

@@ -78,6 +78,20 @@ def _waypoint(flow: Flow, read: Element, endpoint: Element, scope: Scope) -> Non
         flow.pin(holder, scope)
 
 
+def _database(flow: Flow, read: Element, endpoint: Element, scope: Scope) -> None:
+    """A SQLite file, or a `postgresql://` address."""
+    endpoint.allow([*COMMON, "connection", "query", "table"], ["pin"])
+    span, address = endpoint.span, scope.planned(endpoint, "connection")
+    if address is None:
+        raise error(Code.ARGUMENT, "`<database>` needs a `connection` that is set", span)
+    options = {name: given for name in ("query", "table") if (given := scope.planned(endpoint, name))}
+    format = None if "://" in scope.text(endpoint, "connection") else "sqlite"
+    flow.tip = flow.step("input", label(read), span, [], address, format=format, options=options)
+    _as_records(flow, span)
+    for holder in (endpoint, read):
+        flow.pin(holder, scope)
+
+
 def waypoint_folder(endpoint: Element, scope: Scope) -> s.Expr:
     if not scope.text(endpoint, "folder").strip():
         raise error(Code.ARGUMENT, "`<waypoint>` needs a `folder` that is set", endpoint.span)
@@ -191,4 +205,4 @@ def _sheet_scope(fact: Fact) -> dict[str, Provider]:
     }
 
 
-_ENDPOINTS = {"file": _file, "waypoint": _waypoint}
+_ENDPOINTS = {"file": _file, "waypoint": _waypoint, "database": _database}

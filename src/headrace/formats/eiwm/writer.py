@@ -1,6 +1,5 @@
 """Writing EIWM. Each object's text is put together on columns, with no tree of elements."""
 
-import io
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -41,7 +40,7 @@ class EiwmWriter(TextWriter):
         empty-attributes: Whether to write attributes whose text is empty. A null is never written.
     """
 
-    rereads = True
+    rereads = concurrent = True
 
     def __init__(
         self, row: t.Struct, *, header: str | None = None, template_id: str = "", empty_attributes: bool = True
@@ -65,7 +64,7 @@ class EiwmWriter(TextWriter):
     def cells(self, run: Services, b: Builder, rows: Rows) -> list[pl.Expr]:
         """Each value as the markup between its tags, or null if it is not written. Little is left for each file."""
         leaves = {name: (column, type) for name, column, type in flattened(rows.row, rows.type)}
-        cells = []
+        cells: list[pl.Expr] = []
         for name in self.names:
             texts, dtype = _texts(b, *leaves[name], listed=name in self.listed), pl.String()
             if name == self.header["id"]:
@@ -102,12 +101,10 @@ class EiwmWriter(TextWriter):
         parts += [pl.col(columns[name].name) for name in self.associations]
         for name in sorted(self.values, key=lambda name: name in self.units):
             parts += _wrapped(columns[name], *_tags(name, columns[self.units[name]] if name in self.units else None))
-        runs = itertools.groupby([*parts, "</Object>"], lambda part: isinstance(part, str))
+        runs = itertools.groupby([*parts, "</Object>\n"], lambda part: isinstance(part, str))
         merged = [part for fixed, run in runs for part in ([pl.lit("".join(map(str, run)))] if fixed else run)]
-        buffer = io.BytesIO()
-        lines = batch.select(pl.concat_str(merged, ignore_nulls=True))
-        lines.write_csv(buffer, include_header=False, quote_style="never")
-        return buffer.getvalue()
+        text: bytes = batch.select(pl.concat_str(merged, ignore_nulls=True).str.join("").cast(pl.Binary)).item()
+        return text
 
 
 def _texts(b: Builder, column: pl.Expr, type: t.Type, listed: bool) -> pl.Expr:
