@@ -94,6 +94,11 @@ def _integer_arithmetic(b: Builder, left: pl.Expr, right: pl.Expr, symbol: str) 
 
 def _compare(c: Checker, symbol: str, left: Typed, right: Typed) -> Typed:
     equality = symbol in ("=", "!=")
+    labelled = next((side.type.base for side in (left, right) if isinstance(side.type.base, t.Enumeration)), None)
+    if labelled and not equality:  # text takes its place in the order of the labels
+        from headrace.functions.casts import cast_to
+
+        left, right = (cast_to(c, e, labelled.or_null()) if e.type.base == t.TEXT else e for e in (left, right))
     common = t.related_type(left.type, right.type)
     if common is None and equality and t.ANYTHING in (left.type.base, right.type.base):
         common = t.ANYTHING

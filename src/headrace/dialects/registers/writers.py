@@ -75,7 +75,10 @@ def _file(flow: Flow, write: Element, endpoint: Element, scope: Scope, applies: 
         _vet_replaced(endpoint, folder)
     whole = [*folder, "/", *file] if any(folder) else file
     known, rest = (folder, file) if replaces else cut(whole)
-    if isinstance(next(part for part in rest if part != ""), Value):
+    first = next((part for part in rest if part != ""), None)
+    if first is None:
+        raise error(Code.ARGUMENT, "this `file` names a folder, not a file", endpoint.span)
+    if isinstance(first, Value):
         rest = ["./", *rest]  # a first name that is unset leaves an empty segment, and not the root
     inner = scope.providing(_target_scope(whole, endpoint))
     kind, options = writing_options(format, scope)
