@@ -14,8 +14,7 @@ from headrace.usercode.translate.tabulate import Tabulated
 _DTYPES = {bool: pl.Boolean, int: pl.Int64, float: pl.Float64, str: pl.String, Position: pl.UInt32}
 _MAX_INLINE_DEPTH = 16
 _UNTABULATED = ("argument", "record", "constant", "checked")
-_COSTS = {"expr": 1, "select": 1, "table": 4, "text": 12, "batch": 12, "finding": 12}  # roughly, for each row
-_FEW = 3  # comparisons that are quicker than one look-up
+_COSTS = {"expr": 1, "select": 1, "table": 2, "text": 12, "batch": 12, "finding": 12}  # roughly, for each row
 
 
 class Step(NamedTuple):
@@ -116,13 +115,12 @@ def _batch(b: Builder, data: tuple[Callable[..., pl.Series], Any], *columns: pl.
 
 def _table(b: Builder, options: list[Any], index: pl.Expr) -> pl.Expr:
     kind = type(options[0])
-    for wanted in (True, False) if kind is bool else ():
-        numbers = [number for number, option in enumerate(options) if option is wanted]
-        if len(numbers) <= _FEW:
-            found = pl.any_horizontal([b.column(index) == _literal(Position(number)) for number in numbers])
-            return found if wanted else ~found
-    table = pl.Series(options, dtype=_DTYPES[kind])
-    return _batch(b, (table.gather, table.dtype), index)
+    if kind is not bool:
+        return pl.lit(pl.Series(options, dtype=_DTYPES[kind])).gather(b.column(index, full=True))
+    rarer = 2 * sum(options) <= len(options)
+    numbers = pl.Series([number for number, option in enumerate(options) if option is rarer], dtype=pl.UInt32)
+    found = index == numbers[0] if len(numbers) == 1 else index.is_in(numbers.implode())
+    return found if rarer else ~found
 
 
 def _select(b: Builder, _: None, condition: pl.Expr, then: Value, otherwise: Value) -> Value:

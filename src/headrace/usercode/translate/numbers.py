@@ -1,6 +1,7 @@
 """Python's operators on columns."""
 
 import ast
+import math
 import operator
 from collections.abc import Callable
 from functools import partial
@@ -22,7 +23,7 @@ BINARY: dict[type, Operator] = {
     ast.BitOr: operator.or_, ast.BitXor: operator.xor, ast.LShift: operator.lshift, ast.RShift: operator.rshift,
 }  # fmt: skip
 ORDERINGS: dict[type, Operator] = {ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge}
-_FEW_LEAVES = 3
+_FEW_LEAVES, _FEW_TIES = 3, 300
 _NEARLY_LARGEST = 9.2e18
 
 
@@ -262,23 +263,26 @@ def _is_tie(scaled: Node) -> Node:
 def scaled_whole(m: Machine, x: Node, digits: int, numpy: bool | None = False) -> Node:
     """The whole number nearest to `x` times a power of ten: as NumPy finds it, or exactly, as Python does."""
     scaled = g.expr(operator.mul, x, g.lit(10.0**digits))
-    m.doubt(beyond(scaled, EXACT / 2))
+    m.doubt(beyond(scaled, EXACT / 8))
     if numpy is False:
-        return g.batch(partial(_settle_ties, 10.0**digits), pl.Float64, nearest(scaled), _is_tie(scaled), x)
+        return g.batch(partial(_settle_ties, digits), pl.Float64, nearest(scaled), _is_tie(scaled), x)
     m.doubt(_is_tie(scaled) if numpy is None else g.FALSE)
     return nearest(scaled)
 
 
-def _settle_ties(scale: float, wholes: pl.Series, ties: pl.Series, numbers: pl.Series) -> pl.Series:
+def _settle_ties(digits: int, wholes: pl.Series, ties: pl.Series, numbers: pl.Series) -> pl.Series:
     """A product that landed on a half may have been rounded to it. Dekker's exact product says from which side."""
     if not ties.any():
         return wholes
-    positions = ties.arg_true()
-    x = numbers.gather(positions)
+    positions, scale = ties.arg_true(), 10.0**digits
+    x = numbers[positions]
+    if len(x) <= _FEW_TIES:
+        rounded = [round(number, digits) for number in x.to_list()]
+        return wholes.clone().scatter(positions, [math.copysign(round(each * scale), each) for each in rounded])
     product = x * scale
     (x_high, x_low), (high, low) = _halves(x), _halves(scale)
     excess = ((x_high * high - product) + x_high * low + x_low * high) + x_low * low
-    settled = product.ceil().zip_with(excess > 0, product.floor()).zip_with(excess != 0, wholes.gather(positions))
+    settled = product.ceil().zip_with(excess > 0, product.floor()).zip_with(excess != 0, wholes[positions])
     return wholes.clone().scatter(positions, settled)
 
 

@@ -33,7 +33,7 @@ class Tabulated:
         position, results = self._table
         positions = batch.select(position).to_series()
         if not positions.has_nulls():
-            return results.gather(positions)
+            return results[positions]
         if positions.null_count() > batch.height // 2:
             return self._compute(batch)
         missed = positions.is_null()
