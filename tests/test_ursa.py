@@ -161,3 +161,22 @@ def test_patterns_give_what_a_sparql_engine_gives(folder):
         expected = {*graph, *graph.query(f"CONSTRUCT {{ {load} }} WHERE {{ {where} }}")}
         rows = hr.load("a/b").run(output="out", on_warning=lambda _: None).outputs["dataset"].to_polars().rows()
         assert sorted(rows) == sorted(tuple(term.n3() for term in triple) for triple in expected), where
+
+
+def test_a_transform_that_draws_follows_the_seed(project):
+    (project.folder / "more.yaml").write_text("""
+kind: transform
+path: dice
+type: seeder
+implementation: |
+  import random
+  def transform(configuration):
+      return [{"roll": random.random()} for _ in range(3)]
+---
+{kind: generator, path: dice, transform: {path: dice}, load: "_:throw <urn:roll> ?roll"}
+---
+{kind: pipeline, path: dice, seeders: [{generator: {path: dice}}]}
+""")
+    first, second = (project.pipeline("dice").sweep(repeats=2, seed=4).pipeline_runs for _ in range(2))
+    assert [run.dataset.content for run in first] == [run.dataset.content for run in second]
+    assert len({roll for run in first for _, roll in links(run.dataset, "<urn:roll>")}) == 6

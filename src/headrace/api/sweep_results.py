@@ -183,7 +183,8 @@ class Sweep:
         by_name: dict[str, list[tuple[int, Output]]] = {}
         for n, run in enumerate(self.runs):
             for name, file in run.outputs.items():
-                by_name.setdefault(name, []).append((n, file))
+                if Path(os.path.normpath(file.path)).is_relative_to(os.path.normpath(run.folder)):
+                    by_name.setdefault(name, []).append((n, file))
         if all(len(run.outputs) <= 1 for run in self.runs) and len(by_name) > 1:
             by_name = {"results": self._found(None)}
         return {

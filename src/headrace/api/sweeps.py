@@ -71,6 +71,7 @@ def sweep(
     if seed is None:
         seed = None if fresh else stored_seed(folder)
         seed = int.from_bytes(os.urandom(4)) >> 1 if seed is None else seed
+    _refuse_to_overwrite(here, first, points, folder)
     announce = on_warning or (lambda diagnostic: warnings.warn(str(diagnostic), stacklevel=2))
     result = Sweep.begin(folder, program.name, seed, points)
     places, said = {point.folder: n for n, point in enumerate(points)}, set[Diagnostic]()
@@ -152,6 +153,24 @@ def _first_sound(pipeline: Pipeline, points: Sequence[Point]) -> Checked:
     raise mistakes[0]
 
 
+def _refuse_to_overwrite(pipeline: Pipeline, first: Checked, points: Sequence[Point], folder: Path) -> None:
+    """Where runs write outside their own folders, each needs a place of its own."""
+    from headrace.engine.sharing import written_outside
+
+    writers: dict[object, Point] = {}
+    for point in points if written_outside(first.plan, folder / points[0].folder) else ():
+        try:
+            plan = pipeline.checked(point.values).plan
+        except HeadraceError:
+            continue  # it is reported when its turn comes
+        for place, node in written_outside(plan, folder / point.folder).items():
+            if (other := writers.setdefault(place, point)) is not point:
+                message = "this writes outside the run's own folder, where one run would replace another's results"
+                hint = "save under a relative name, or put the swept parameter in the name"
+                causes = [f"the runs `{other.folder}` and `{point.folder}` both write there"]
+                raise error(Code.OUTPUT, message, node.written.span, causes=causes, help=hint)
+
+
 def _identity(pipeline: Pipeline, points: Sequence[Point], *options: object) -> str:
     """A name that is the same for the same sweep, so that it resumes, and that no other sweep writes over."""
     request, settings, frames = pipeline.request, pipeline.settings, frame_checksums(pipeline)
@@ -173,13 +192,15 @@ def _parameter_sets(sets: Any) -> list[dict[str, Any]]:
     is_file = isinstance(sets, str | os.PathLike)
     table = open_table(os.fspath(sets), Path(), {}) if is_file else memory_table("sets", sets)
     cells = whole_table(table).to_dict(as_series=False)
-    columns = {name.strip(): _typed(column) if table.untyped else column for name, column in cells.items()}
+    columns = {
+        name.strip(): _typed(column, table.decimal) if table.untyped else column for name, column in cells.items()
+    }
     rows = zip(*columns.values(), strict=True)
     return [{name: cell for name, cell in zip(columns, row, strict=True) if cell is not None} for row in rows]
 
 
-def _typed(cells: list[str | None]) -> list[Any]:
+def _typed(cells: list[str | None], decimal: str) -> list[Any]:
     """A column of text as numbers or booleans if every cell is one, and else as it is."""
     texts = [cell or None for cell in cells]
-    values = [text and from_cell(text) for text in texts]
+    values = [text and from_cell(text if decimal == "." else text.replace(",", ".")) for text in texts]
     return texts if any(isinstance(value, str) for value in values) else values

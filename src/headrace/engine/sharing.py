@@ -1,6 +1,7 @@
 """Finding the work that several runs of a sweep have in common."""
 
 import hashlib
+import os
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
@@ -11,9 +12,11 @@ from headrace.engine.fusion import MOST_MEMBERS, Member, can_fuse, has_effects, 
 from headrace.formats.tables import FrameTable
 from headrace.plan.graph import Node, Stream, TypedPlan
 from headrace.plan.printer import show_step
+from headrace.plan.typed import structure
 from headrace.steps.filter import Filter
 from headrace.steps.group import Group
 from headrace.steps.input import Input
+from headrace.steps.save import Save
 
 
 class Variant(NamedTuple):
@@ -169,6 +172,22 @@ class Sharing:
 def input_files(plan: TypedPlan) -> list[Path]:
     sources = [node.step.source for node in plan.nodes.values() if isinstance(node.step, Input)]
     return [path for source in sources if source for path in source.table.files]
+
+
+def written_outside(plan: TypedPlan, folder: Path) -> dict[object, Node]:
+    """The saves that replace something outside a run's output folder, by what they replace."""
+    found: dict[object, Node] = {}
+    for node in plan.nodes.values():
+        save = node.step
+        if not isinstance(save, Save) or getattr(save.writer, "mode", None) == "append":
+            continue
+        table, within = getattr(save.writer, "table", None), os.path.abspath(folder / save.within)
+        if save.elsewhere and save.file != "-":
+            found[save.file, table] = node
+        elif not Path(within).is_relative_to(os.path.abspath(folder)):
+            files = structure(save.names) if save.names else os.path.abspath(folder / save.file)
+            found[within, files if save.folder is None else save.folder, table] = node
+    return found
 
 
 def programs_run(plan: TypedPlan) -> list[str]:

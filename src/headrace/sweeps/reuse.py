@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from headrace.files import shown
+from headrace.files import is_url, shown
 
 Checksum = Callable[[str], str | None]  # of a file as it is now; None if it is gone
 
@@ -53,6 +53,9 @@ def why_redo(record: Mapping[str, Any], folder: Path, now: Basis, checksum: Chec
     for output in record["outputs"]:
         if checksum(str(folder / output["path"])) != output["checksum"]:
             return f"its output `{output['path']}` was changed or removed"
+    for location in (delivery["location"] for delivery in record.get("deliveries", ())):
+        if location != "-" and not is_url(location) and not (folder / location).exists():
+            return f"its output `{location}` was removed"
     return None
 
 
