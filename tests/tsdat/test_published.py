@@ -74,7 +74,8 @@ def test_example_of_0_2(folder, example, site):
     # The lidar's plot hook asks pandas for `1H`, which pandas 3 has dropped.
     assert done.returncode == 0 or (example == "lidar" and "Invalid frequency" in done.stderr), done.stderr
     (made,) = (home / "storage").rglob("*.nc")
-    assert_same(made, Path("tests/expected", made.name))
+    # The buoy's files list the inputs by their paths on the machine that made them.
+    assert_same(made, Path("tests/expected", made.name), loose=["input_files"] * (example == "buoy"))
     assert raw.exists()
 
 

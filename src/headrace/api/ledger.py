@@ -51,18 +51,18 @@ class Entry:
     def _inputs(self) -> dict[str, str]:
         return {str(file): checksum(file) for file in self._files}
 
-    def outputs_if_unchanged(self) -> list[Path] | None:
+    def outputs_if_unchanged(self) -> list[Path | str] | None:
         """The run's outputs, if they are still there and its inputs, config and code are as they were."""
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
             kept = json.loads(self._path.read_bytes())
-            outputs = [self._folder / name for name in kept["outputs"]]
+            outputs = [name if "://" in name else self._folder / name for name in kept["outputs"]]
             same = (kept["version"], kept["config"], kept["inputs"]) == (
                 LEDGER_VERSION,
                 self._fingerprint,
                 self._inputs,
             )
             if same and all(checksum(Path(file)) == sum for file, sum in kept["code"].items()):
-                return outputs if all(path.exists() for path in outputs) else None
+                return outputs if all(isinstance(path, str) or path.exists() for path in outputs) else None
         return None
 
     def forget(self) -> None:
@@ -70,8 +70,8 @@ class Entry:
         self._path.unlink(missing_ok=True)
         self._inputs  # noqa: B018
 
-    def keep(self, outputs: Sequence[Path]) -> None:
-        names = [os.path.relpath(path, self._folder) for path in outputs]
+    def keep(self, outputs: Sequence[Path | str]) -> None:
+        names = [path if isinstance(path, str) else os.path.relpath(path, self._folder) for path in outputs]
         kept = {"config": self._fingerprint, "inputs": self._inputs, "code": code_in_use(checksum), "outputs": names}
         self._path.parent.mkdir(exist_ok=True)
         self._path.write_text(json.dumps({"version": LEDGER_VERSION, **kept}), encoding="utf-8")

@@ -56,7 +56,7 @@ class Outcome(NamedTuple):
     target: str
     files: Sequence[Path]
     status: str
-    outputs: Sequence[Path] = ()
+    outputs: Sequence[Path | str] = ()  # paths, or locations in S3
     rows: int = 0
     diagnostics: Sequence[Diagnostic] = ()
 
@@ -125,15 +125,21 @@ def _on_cluster(
     return executor_on(client, files, output, announce)
 
 
+def where(output: Path | str) -> str:
+    return output if isinstance(output, str) else shown(output)
+
+
 def _collisions(runs: Sequence[Outcome]) -> Iterator[Diagnostic]:
     writers = collections.defaultdict(list)
     for outcome in runs:
         for path in outcome.outputs if outcome.status == "succeeded" else ():
             writers[path].append(shown(outcome.files[0]))
-    clashes = {tuple(files): path for path, files in writers.items() if len(files) > 1 and not path.is_dir()}
+    clashes = {
+        tuple(files): path for path, files in writers.items() if len(files) > 1 and not str(path).endswith(".zarr")
+    }
     for files, path in clashes.items():
         message = f"{listing(files, 5)} start at the same time, so only one's results are in this file"
-        yield warning(Code.OUTPUT, message, Place(shown(path)), help="`--clump` merges them into one")
+        yield warning(Code.OUTPUT, message, Place(where(path)), help="`--clump` merges them into one")
 
 
 def _submitted(tasks: Sequence[Task], executor: Executor | None) -> Iterator[tuple[int, Outcome]]:
@@ -277,7 +283,10 @@ def _run(task: Task) -> Outcome:
     except HeadraceError as failure:
         return _failed(task, failure, said)
     status = "failed" if any(item.severity == "error" for item in said) else run.status
-    outputs = [output.path for output in run.outputs.values()]
+    outputs = [
+        *(output.path for output in run.outputs.values()),
+        *(item["location"] for item in run.record["deliveries"]),
+    ]
     if whole and status == "succeeded":
         entry.keep(outputs)
     return Outcome(request.target, request.files, status, outputs, sum(item["rows"] for item in run.inputs), said)

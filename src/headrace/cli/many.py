@@ -5,7 +5,7 @@ import sys
 import time
 from argparse import Namespace
 
-from headrace.api.many import Choices, Executor, Outcome, run_batch
+from headrace.api.many import Choices, Executor, Outcome, run_batch, where
 from headrace.api.pipelines import Pipeline
 from headrace.api.splitting import Batch
 from headrace.cli.printing import print_diagnostics, print_json
@@ -18,7 +18,7 @@ def run_batch_command(pipeline: Pipeline, batch: Batch, arguments: Namespace, ex
         if outcome.diagnostics:
             print_diagnostics(outcome.diagnostics)
         for path in outcome.outputs if outcome.status != "unchanged" and not arguments.dry_run else ():
-            print(shown(path))
+            print(where(path))
 
     started, quiet = time.perf_counter(), arguments.json
     choices = Choices(arguments.output, arguments.fresh, arguments.limit, arguments.dry_run, arguments.max_rejected)

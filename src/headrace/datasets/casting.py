@@ -32,7 +32,10 @@ def numbers(variable: Variable, name: str, place: Locate) -> Array:
 
 
 def cast(variable: Variable, declared: Declared, place: Locate) -> Array:
-    """The values in the declared type. In a type that has no NaN, what is missing becomes the fill value."""
+    """The values in the declared type. In a type that has no NaN, what is missing becomes the fill value.
+
+    A flag that is missing becomes 1, which is bad.
+    """
     name, fill = declared.name, declared.attrs.get("_FillValue")
     if declared.dtype is None:
         return variable.values
@@ -55,7 +58,11 @@ def cast(variable: Variable, declared: Declared, place: Locate) -> Array:
         return values
     if dtype.kind in "iub" and values.dtype.kind == "f":
         whole = np.rint(values)  # a conversion may leave 2.9999999999999996
-        values = np.where(np.isnan(values), fill or 0, np.where(np.abs(values - whole) < 1e-9, whole, np.trunc(values)))
+        values = np.where(
+            np.isnan(values),
+            int(name.startswith("qc_")) if fill is None else fill,
+            np.where(np.abs(values - whole) < 1e-9, whole, np.trunc(values)),
+        )
     if dtype.kind in "iu" and values.dtype.kind != "b":
         wrong = (values < np.iinfo(dtype).min) | (values >= np.iinfo(dtype).max + 1)
         if wrong.any():

@@ -96,6 +96,8 @@ def read_delimited(path: Path, origin: str, options: Mapping[str, Any], after: M
         ) from None
     except (ValueError, TypeError, LookupError, EOFError, pd.errors.ParserWarning) as refusal:
         raise error(Code.INPUT, "this cannot be read as CSV", Place(origin), causes=[str(refusal).strip()]) from None
+    if isinstance(table.index, pd.RangeIndex):  # spreadsheets leave rows of empty cells
+        table = table.dropna(how="all").reset_index(drop=True)
     return Dataset.of(require("xarray", "ingest").Dataset.from_dataframe(table, **after), origin)
 
 
@@ -152,8 +154,6 @@ def _columns(block: bytes, separator: str) -> list[pl.Series]:
     columns = frame.get_columns()
     if all(column.has_nulls() for column in columns):
         columns = frame.filter(~pl.all_horizontal(pl.all().is_null())).get_columns()
-        if frame.height - len(columns[0]) != len(re.findall(rb"(?m)^\r?\n", block)):
-            raise ValueError  # a row of empty cells, which is not a blank line
     columns = [column.cast(pl.Float64) if column.null_count() == len(column) else column for column in columns]
     for column in columns:
         if column.dtype not in (pl.String, pl.Int64, pl.Float64) or (

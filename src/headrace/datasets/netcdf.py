@@ -160,6 +160,8 @@ def for_xarray(dataset: Dataset) -> Any:
     for name, variable in dataset.variables.items():
         result = variables[name] = variable.holding(variable.values)
         result.encoding = {key: value for key, value in variable.encoding.items() if key in _KEPT_ENCODING}
+        if variable.kind == "M":  # xarray makes no time of one that is coarser than its units
+            result.data = variable.values.astype("datetime64[ns]")
         if variable.kind in "OU":
             result.data = np.where(missing(variable.values), "", variable.values.astype(object))
             result.encoding.pop("dtype", None)

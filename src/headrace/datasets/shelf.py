@@ -18,8 +18,8 @@ class Shelf:
         self._changes: dict[PurePosixPath, Path | None] = {}
 
     @classmethod
-    def of(cls, run: "Services", remote: str | None = None) -> "Shelf":
-        return run.context.shared(cls, lambda: cls(run))
+    def of(cls, run: "Services") -> "Shelf":
+        return run.context.shared(Shelf, lambda: cls(run))
 
     def room(self) -> Path:
         """An empty folder that goes when the run ends."""
@@ -33,25 +33,31 @@ class Shelf:
 
     def get(self, name: PurePosixPath) -> Path | None:
         """A path at which a stored file can be read, if there is one."""
-        if name in self._changes:
-            return self._changes[name]
+        return self._changes[name] if name in self._changes else self._stored(name)
+
+    def _stored(self, name: PurePosixPath) -> Path | None:
         return self.root / name if (self.root / name).exists() else None
 
-    def list(self, pattern: str) -> list[PurePosixPath]:
+    def find(self, pattern: str) -> list[PurePosixPath]:
         """The stored files that match a glob."""
-        found = {PurePosixPath(path.relative_to(self.root).as_posix()) for path in self.root.glob(str(inside(pattern)))}
-        found |= {name for name in self._changes if name.match(pattern)}
+        found = self._matching(inside(pattern)) | {name for name in self._changes if name.match(pattern)}
         return sorted(name for name in found if self._changes.get(name, True) and name.parts[0] != ".headrace")
+
+    def _matching(self, pattern: PurePosixPath) -> set[PurePosixPath]:
+        return {PurePosixPath(path.relative_to(self.root).as_posix()) for path in self.root.glob(str(pattern))}
 
     def put(self, source: Path, name: PurePosixPath, format: str, rows: int = 0, keep: bool = False) -> None:
         """Store a file or folder if the run succeeds. Unless `keep`, the source is moved."""
-        staged = self.run.stage(self.root / inside(str(name)))
+        staged = self._changes[name] = self._stage(inside(str(name)), format, rows)
+        (shutil.move if not keep else shutil.copytree if source.is_dir() else shutil.copyfile)(source, staged)
+
+    def _stage(self, name: PurePosixPath, format: str, rows: int) -> Path:
+        staged = self.run.stage(self.root / name)
         if staged.is_dir():
             shutil.rmtree(staged)
-        (shutil.move if not keep else shutil.copytree if source.is_dir() else shutil.copyfile)(source, staged)
         if not self._changes.get(name):
             self.run.wrote(name.name, Path(name), format, rows)
-        self._changes[name] = staged
+        return staged
 
     def remove(self, name: PurePosixPath) -> None:
         self.run.remove(self.root / inside(str(name)))

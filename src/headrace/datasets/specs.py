@@ -95,7 +95,7 @@ class Layout(NamedTuple):
     folder: str = "{datastream}"
     file: str = "{datastream}.{date}.{time}.{extension}"
     outputs: Sequence[Output] = (Output(),)
-    remote: str | None = None  # an `s3://` location to use in place of the output folder
+    remote: tuple[str, str] | None = None  # an `s3://` location, and the output folder that it stands in for
     fields: Mapping[str, str] = {}  # for the templates, beside the dataset's own attributes
 
 

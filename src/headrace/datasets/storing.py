@@ -181,7 +181,7 @@ def fetch(
     known = {key: glob.escape(value) for key, value in fields.items()} | {
         "extension": _extension(shelf, layout.outputs[0])
     }
-    names = shelf.list(re.sub(r"\*+", "*", filled(f"{layout.folder or '.'}/{layout.file}", known, default="*")))
+    names = shelf.find(re.sub(r"\*+", "*", filled(f"{layout.folder or '.'}/{layout.file}", known, default="*")))
     stamps = {name: stamp_of(name.name.replace(fields["datastream"], "")) for name in names}
     wanted = [name for name, stamp in stamps.items() if stamp is None or start <= stamp <= end]
     earlier = sorted(

@@ -37,7 +37,7 @@ def shaped(spec: Any, value: Any) -> Any:
         ]
     if not hasattr(spec, "_fields") or isinstance(value, spec):
         return {k: v for k, v in value.items() if v is not None} if isinstance(value, Mapping) else value
-    fields = [name for name in spec._fields if name not in ("plugin", "place")]
+    fields = [name for name in spec._fields if name not in ("plugin", "place", "remote")]
     if not isinstance(value, Mapping):
         raise error(Code.TYPE, f"expected a struct of {listing(fields)}, not `{value}`")
     given = {key.replace("-", "_"): part for key, part in value.items() if part is not None}

@@ -51,15 +51,15 @@ class FetchDatasets(DatasetStep):
         import numpy as np
 
         from headrace.datasets.model import Bundle, text_attributes
-        from headrace.datasets.shelf import Shelf
         from headrace.datasets.storing import fetch
+        from headrace.formats._shelves import shelf_of
 
         bundle, empty = Bundle(span=(np.datetime64(self.start, "ns"), np.datetime64(self.end, "ns"))), []
         for key, stream in self.streams.items():
             fields = {"datastream": key, **text_attributes(stream)}
             before, after = (timedelta(seconds=stream.get(side) or 0) for side in ("before", "after"))
             dataset, files = fetch(
-                Shelf.of(run), self.layout, self.reader, fields, self.start - before, self.end + after
+                shelf_of(run, self.layout), self.layout, self.reader, fields, self.start - before, self.end + after
             )
             bundle.sources[key] = dataset
             empty += [] if files else [fields["datastream"]]

@@ -103,8 +103,8 @@ class ReadDatasets(DatasetStep):
 
     def _copied(self, run: Services, file: Path, dataset: "Dataset", bundle: "Bundle") -> str:
         from headrace.datasets.retrieval import retrieved
-        from headrace.datasets.shelf import Shelf
         from headrace.datasets.storing import name_for, start_of
+        from headrace.formats._shelves import shelf_of
 
         assert self.copies and self.time
         time = self.time._replace(rules=[rule._replace(pattern=".*") for rule in self.time.rules], required=True)
@@ -113,7 +113,7 @@ class ReadDatasets(DatasetStep):
         if name.name in bundle.sources:
             message = f"another input of this run would also be kept as `{name.name}`"
             raise error(Code.INPUT, message, Place(dataset.origin), help="rename one, or run them one at a time")
-        Shelf.of(run).put(file, name, "file", dataset.length, keep=True)
+        shelf_of(run, self.copies).put(file, name, "file", dataset.length, keep=True)
         return name.name
 
 

@@ -37,9 +37,9 @@ class Store(DatasetStep):
 
     def lower(self, run: Services, bundle: "Bundle") -> "Bundle":
         from headrace.datasets.casting import narrowed
-        from headrace.datasets.shelf import Shelf
         from headrace.datasets.storing import store
+        from headrace.formats._shelves import shelf_of
 
         bundle.dataset = narrowed(bundle.dataset, self.types)
-        store(Shelf.of(run), bundle.dataset, self.layout, self.replace)
+        store(shelf_of(run, self.layout), bundle.dataset, self.layout, self.replace)
         return bundle

@@ -20,6 +20,7 @@ from headrace.datasets.shelf import Shelf
 from headrace.dialects.tsdat import current, early, recipe
 from headrace.dialects.tsdat.project import Project, read_early_storage
 from headrace.dialects.tsdat.sections import Section, section_of
+from headrace.formats._shelves import shelf_of
 
 R = TypeVar("R")
 PathLike = str | os.PathLike[str]
@@ -69,8 +70,8 @@ class Storage:
     def _using(self, work: Callable[[Shelf], R], changes: bool = True) -> R:
         described = self._described()
         if self.run is not None:
-            return work(Shelf.of(self.run, described.layout.remote))
-        return within_a_run(described.root, lambda run: work(Shelf.of(run, described.layout.remote)), changes)
+            return work(shelf_of(self.run, described.layout))
+        return within_a_run(described.root, lambda run: work(shelf_of(run, described.layout)), changes)
 
     def _store(self, dataset: Any) -> list[str]:
         layout = self._described(DSUtil.get_datastream_name(dataset)).layout
@@ -238,7 +239,7 @@ class DatastreamStorage(Storage):
                 return name.endswith(outputs[filetype]["file_extension"]) and ".raw." not in name
             return filetype is None or (".raw." in name if filetype == "raw" else DSUtil.is_image(name))
 
-        names = shelf.list(f"{DSUtil.get_datastream_directory(datastream)}/*")
+        names = shelf.find(f"{DSUtil.get_datastream_directory(datastream)}/*")
         return [name for name in names if start <= DSUtil.get_date_from_filename(name.name) < end and wanted(name.name)]
 
     def find(self, datastream_name: str, start_time: str, end_time: str, filetype: str | None = None) -> list[str]:

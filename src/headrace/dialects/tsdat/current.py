@@ -16,6 +16,7 @@ from headrace.dialects.tsdat.recipe import (
     Storage,
     datastream,
     datastream_fields,
+    homes,
     manager,
     numpy_type,
     require_dims,
@@ -127,10 +128,9 @@ def variables(project: Project, grids: dict[str, Any], mistakes: Mistakes) -> li
                         "a coordinate, and nothing else, has itself as its one dimension",
                         at(section, "dims"),
                     )
+                is_flag = name.startswith("qc_") and name[3:] in listed
                 dtype = numpy_type(section, "dtype", take(section, "dtype"))
-                attrs = variable_attributes(
-                    take(section, "attrs", dict, {}), dtype, not name.startswith("qc_"), mistakes
-                )
+                attrs = variable_attributes(take(section, "attrs", dict, {}), dtype, not is_flag, mistakes)
                 rules = _rules(project, take(sought[name], name, dict), grids) if name in sought else []
                 found.append(
                     Declared(name, dims, "str" if dtype.kind == "U" else dtype.name, attrs, section.get("data"), rules)
@@ -229,11 +229,9 @@ def storage(project: Project, section: Section, fields: dict[str, str]) -> Stora
     given = storage_parameters(section)
     usual = "ZarrHandler" if section["classname"].endswith("ZarrLocalStorage") else "NetCDFHandler"
     output, reader = classes.handler(project, take(section, "handler", dict, {"classname": f"tsdat.{usual}"}))
-    remote = f"s3://{given['bucket']}/{given['storage_root'].strip('/')}".rstrip("/") if "bucket" in given else None
+    folder, remote = homes(project, given["storage_root"], given.get("bucket"))
     data, ancillary = (
         Layout(given[f"{kind}_storage_path"], given[f"{kind}_filename_template"], [output], remote, fields)
         for kind in ("data", "ancillary")
     )
-    return Storage(
-        project.root / Path("storage" if remote else given["storage_root"]).expanduser(), data, reader, ancillary
-    )
+    return Storage(folder, data, reader, ancillary)

@@ -1,7 +1,6 @@
 """The layout of tsdat 0.2: a pipeline config and a storage config."""
 
 import re
-from pathlib import Path
 from typing import Any
 
 from headrace.datasets.specs import Declared, Layout, Reader, Rule
@@ -11,6 +10,7 @@ from headrace.dialects.tsdat.recipe import (
     Recipe,
     Storage,
     datastream,
+    homes,
     manager,
     numpy_type,
     require_dims,
@@ -132,7 +132,8 @@ def storage(project: Project, section: Section, fields: dict[str, str]) -> Stora
             help="use one of tsdat's",
         )
     root = take(given, "root_dir", str, "")
-    remote = f"s3://{take(given, 'bucket_name')}/{root.strip('/')}".rstrip("/") if kind == "AwsStorage" else None
+    bucket = take(given, "bucket_name") if kind == "AwsStorage" else None
+    folder, remote = homes(project, root or ("" if bucket else "storage"), bucket)
     outputs = [classes.early_writer(project, handler) for handler in _handlers(section, "output")]
     if not outputs:
         raise error(
@@ -142,6 +143,4 @@ def storage(project: Project, section: Section, fields: dict[str, str]) -> Stora
     deletes = str(given.get("retain_input_files")).strip().lower() == "false"
     plots = layout._replace(file="{datastream}.{date}.{time}.{title}.{extension}")
     reader = classes.early_reader(project, _handlers(section, "output")[0])
-    return Storage(
-        project.root / Path(root if root and not remote else "storage").expanduser(), layout, reader, plots, deletes
-    )
+    return Storage(folder, layout, reader, plots, deletes)

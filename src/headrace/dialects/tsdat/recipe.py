@@ -1,5 +1,6 @@
 """What both of tsdat's layouts say, and the rules for a variable that they share."""
 
+import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -43,6 +44,15 @@ class Recipe(NamedTuple):
     merge: Mapping[str, Any] = {}
     copies: Layout | None = None
     streams: Mapping[str, Any] | None = None  # for a value-added pipeline: by datastream, how far around to read
+
+
+def homes(project: Project, root: str, bucket: str | None) -> tuple[Path, tuple[str, str] | None]:
+    """The output folder and, for a bucket, the `remote` of its layouts. Then the folder holds only records of runs."""
+    if bucket is None:
+        return project.root / Path(root).expanduser(), None
+    location = posixpath.normpath(f"{bucket}/{root}")
+    records = project.root / ".headrace" / "s3" / re.sub(r"[^\w.-]", "_", location)
+    return records, (f"s3://{location}", str(records))
 
 
 def datastream(parts: Mapping[str, Any], level: str | None = None) -> str:
