@@ -133,12 +133,15 @@ def _quickly(path: Path, options: Mapping[str, Any]) -> dict[str, Any] | None:
             return None
         if len({*names} - {""}) < max(2, len(names)) or any(b"\r" in line[:-2] for line in [*above, heading]):
             return None
-        parts: dict[str, list[Any]] = {name: [] for name in names}
-        size = min(_BLOCK_BYTES, path.stat().st_size)
-        while block := file.read(size) + file.readline():  # in blocks, so that the text is never all in memory
-            for name, column in zip(names, _columns(block, separator), strict=True):
-                parts[name].append(column if column.dtype == pl.String else column.to_numpy())
-        return {name: _joined(parts.pop(name)) for name in names}
+        size, rows = path.stat().st_size, 0
+        held: dict[str, Any] = dict.fromkeys(names)
+        while block := file.read(min(_BLOCK_BYTES, size)) + file.readline():  # the text is never all in memory
+            columns = _columns(block, separator)
+            likely = (rows + len(columns[0])) * size // file.tell()
+            for name, column in zip(names, columns, strict=True):
+                held[name] = _extended(held[name], rows, column, likely)
+            rows += len(columns[0])
+        return {name: values[:rows] for name, values in held.items()} if rows else None
     return None
 
 
@@ -177,9 +180,16 @@ def _may_be_numbers(column: pl.Series) -> bool:
     return bool(re.fullmatch(r"(?i)\s*[-+]?([0-9.]+(e[-+]?[0-9]+)?|inf\w*|nan|)\s*", first))
 
 
-def _joined(parts: list[Any]) -> Any:
-    if len({type(part) for part in parts}) != 1:
+def _extended(held: Any, rows: int, column: pl.Series, likely: int) -> Any:
+    """A column's first `rows`, and then `column`. Numbers go in one array, with room for the `likely` total."""
+    if held is not None and isinstance(held, pl.Series) != (column.dtype == pl.String):
         raise ValueError
-    if len(parts) == 1:
-        return parts[0]
-    return pl.concat(parts) if isinstance(parts[0], pl.Series) else np.concatenate(parts)
+    if column.dtype == pl.String:
+        return column if held is None else held.append(column)
+    values, end = column.to_numpy(), rows + len(column)
+    if held is None or len(held) < end or not np.can_cast(values.dtype, held.dtype):
+        earlier = values[:0] if held is None else held[:rows]
+        held = np.empty(likely + likely // 8 + 1, np.result_type(earlier, values))
+        held[:rows] = earlier
+    held[rows:end] = values
+    return held
