@@ -73,9 +73,9 @@ class Version:
         return rows.filter(IS_LIVE | existed).with_columns(change.alias(CHANGE)).collect()
 
     def directory(self, keys: pl.Series | None = None) -> pl.DataFrame:
-        """For these keys, or all: the latest row's own columns, and the number of the file that it is in."""
+        """For at least these keys, or all: the latest row's own columns, and the number of the file that it is in."""
         schema = OWN | TRACE
-        wanted = None if keys is None else pl.col(KEY).is_in(keys.implode())
+        wanted = None if keys is None else pl.col(KEY).hash().is_in(keys.hash().implode())  # far quicker than text
         parts = [
             self._stacked([name], schema, wanted).with_columns(pl.lit(number, pl.Int32).alias(FILE))
             for number, name in enumerate(self.manifest.files)
