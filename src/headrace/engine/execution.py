@@ -284,7 +284,8 @@ def _only_streams(nodes: list[Node], queries: list[pl.LazyFrame]) -> bool:
 
 
 def _store(record: dict[str, Any], path: Path) -> Path:
-    path.write_text(json.dumps(record, indent=1), encoding="utf-8")
+    indent = 1 if len(record["outputs"]) <= 100 else None  # indenting is ten times slower
+    path.write_text(json.dumps(record, indent=indent), encoding="utf-8")
     return path
 
 

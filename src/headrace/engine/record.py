@@ -110,10 +110,11 @@ def checksum(path: Path, inspect: Callable[[bytearray], None] = lambda _: None) 
     """XXH3-128, which keeps up with the disk. It shows that a file changed; it is no defence against forgery."""
     import xxhash
 
-    digest, buffer = xxhash.xxh3_128(), bytearray(1 << 20)
+    digest = xxhash.xxh3_128()
     for part in sorted(path.rglob("*")) if path.is_dir() else [path]:
         if part.is_file():
             with part.open("rb", buffering=0) as file:
+                buffer = bytearray(min(1 << 20, os.fstat(file.fileno()).st_size + 1))
                 while count := file.readinto(buffer):
                     block = buffer if count == len(buffer) else buffer[:count]
                     inspect(block)

@@ -12,6 +12,7 @@ import polars as pl
 from headrace.files import is_url
 from headrace.formats.spool import KEY, Spool
 from headrace.formats.tables import Writer
+from headrace.formats.writers import LineWriter, TextWriter
 from headrace.frames.builder import Builder
 from headrace.frames.context import RowFault
 from headrace.frames.rows import Rows
@@ -59,6 +60,8 @@ def write_split(
     numbers: dict[str, int] = {}  # by value of the name
     files: dict[str, tuple[int, str]] = {}  # the number and first spelling of each file
     spool = Spool(run.scratch)
+    by_line = writer if isinstance(writer, TextWriter) and writer.line_end and not writer.rereads else None
+    finisher = LineWriter(by_line) if by_line else writer
 
     def vetted(names: pl.Series) -> pl.Series:
         for value in names.unique(maintain_order=True).to_list():
@@ -79,13 +82,14 @@ def write_split(
             raise error(Code.LIMIT, f"this would write more than {MAX_FILES:,} files", help="split by fewer values")
         if values:
             keys = batch[KEY].replace_strict(values, [numbers[value] for value in values], return_dtype=pl.UInt32)
-            spool.add(batch.with_columns(keys))
+            cells = batch.drop(KEY)
+            spool.add((by_line.row_texts(cells).to_frame("0") if by_line else cells).hstack([keys]))
 
     def finish() -> None:
         spellings = dict(files.values())
         jobs = ((batches, stage(spellings[number], count)) for number, count, batches in spool.groups())
-        write = partial(writer.write_output, run)
-        for _ in _side_by_side(write, jobs) if writer.concurrent else starmap(write, jobs):
+        write = partial(finisher.write_output, run)
+        for _ in _side_by_side(write, jobs) if finisher.concurrent else starmap(write, jobs):
             run.context.stop_if_failed()
 
     cells = [*writer.cells(run, b, rows), b.apply(vetted, [name], pl.String).alias(KEY)]

@@ -27,6 +27,7 @@ class TextWriter(Writer):
     """
 
     encoding = "utf-8"
+    line_end: str | None = None  # what follows each row, where nothing else goes between rows
     between = b""  # what goes between two batches
     rereads = False  # `pieces` is overridden, so the rows cannot be written as they flow
     opens = True  # False where the file is to follow another
@@ -47,6 +48,10 @@ class TextWriter(Writer):
 
     def closing(self) -> bytes:
         return b""
+
+    def row_texts(self, batch: pl.DataFrame) -> pl.Series:
+        """What `encode` gives for each row, less its `line_end`. Only a writer that has a `line_end` needs it."""
+        raise NotImplementedError
 
     def pieces(self, batches: Iterable[pl.DataFrame]) -> Iterator[bytes]:
         """The UTF-8 text of one whole file. `batches` may be gone through more than once."""
@@ -85,6 +90,23 @@ class TextWriter(Writer):
 
         run.sink(b.applied(rows.frame).select(cells).sink_batches(run.context.watched(put), lazy=True))
         run.after_phase(finish)
+
+
+class LineWriter(TextWriter):
+    """Writes another writer's `row_texts`. For many small files, that is far quicker than encoding each one's rows."""
+
+    def __init__(self, writer: TextWriter) -> None:
+        self.encoding, self._end = writer.encoding, writer.line_end or ""
+        self._opening, self._closing = writer.opening(), writer.closing()
+
+    def opening(self) -> bytes:
+        return self._opening
+
+    def encode(self, batch: pl.DataFrame) -> bytes:
+        return (self._end.join(batch.to_series().to_list()) + self._end).encode()
+
+    def closing(self) -> bytes:
+        return self._closing
 
 
 class _TextFile:

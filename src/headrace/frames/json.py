@@ -29,6 +29,7 @@ class Style(NamedTuple):
 
 
 AS_IS = Style()
+ENDLESS = warning(Code.DATA, "JSON has no NaN or Infinity, so they are written as null")
 _WIDE = 200  # fields
 
 
@@ -98,7 +99,7 @@ def objects(text: pl.Expr) -> pl.Expr:
 def _floats(context: Context, style: Style, numbers: pl.Series) -> pl.Series:
     texts, endless = numbers.cast(pl.String), ~numbers.is_finite()
     if endless.any():
-        context.warn(warning(Code.DATA, "JSON has no NaN or Infinity, so they are written as null"))
+        context.warn(ENDLESS)
         texts = texts.set(endless, "null")
     return d.short_numbers(texts.str.strip_suffix(".0")) if style.short_numbers else texts
 

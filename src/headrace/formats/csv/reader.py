@@ -93,10 +93,12 @@ class CsvTable(BatchTable):
         self.path, self.name, self.files = path, shown(path), [path]
         self.encoding = known_encoding(encoding) if encoding else None
         self.syntax = Syntax(",", punctuation.quote_option(quote), lazy_quotes, comment or None, bool(trim))
-        above = self._punctuate(separator, (header_row or 1) - 1, skip_rows or 0, trim is None and not exact_names)
+        titled = header and header_row is None and skip_rows is None and not exact_names
+        may_trim = trim is None and not exact_names
+        above = self._punctuate(separator, (header_row or 1) - 1, skip_rows or 0, may_trim, titled)
         rows = self._first_rows(above, skip_rows or 0, header_height)
         start = 0
-        if header and header_row is None and skip_rows is None and not exact_names:
+        if titled:
             start = find_header([cells for _, _, cells in rows]) or 0
             if any(extent(cells) for _, _, cells in rows[:start]):
                 self.warnings = [title_warning(rows[start][0], Place(self.name, rows[start][0]))]
@@ -124,7 +126,7 @@ class CsvTable(BatchTable):
         if decimal or self.syntax.separator == ";":
             self.decimal = decimal or punctuation.guess_decimal(cell for row in rows[header:] for cell in row[2])
 
-    def _punctuate(self, separator: str | None, above: int, skipped: int, may_trim: bool) -> int:
+    def _punctuate(self, separator: str | None, above: int, skipped: int, may_trim: bool, titled: bool) -> int:
         """Settle `syntax` from the first block, and give the number of lines above the table."""
         head = next(blocks(self.path, self.encoding, _HEAD_BYTES), b"")
         if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
@@ -143,7 +145,7 @@ class CsvTable(BatchTable):
         else:
             usual = "\t" if {".tsv", ".tab"} & set(map(str.lower, self.path.suffixes[-2:])) else ","
             separator = punctuation.guess_separator(
-                lines[skipped:], self.syntax._replace(separator=usual), Place(self.name)
+                lines[skipped:], self.syntax._replace(separator=usual), Place(self.name), titled
             )
         text = re.sub('"[^"]*"', "", "".join(lines))
         spaced = may_trim and len(lines) > 1 and 0 < text.count(separator) == text.count(separator + " ")

@@ -55,25 +55,35 @@ def declared_separator(first_line: str) -> str | None:
     return match[1] if match else None
 
 
-def guess_separator(lines: list[str], syntax: Syntax, at: Place) -> str:
-    """The separator that splits the header and most of these lines alike; `syntax`'s own if none splits them."""
+def guess_separator(lines: list[str], syntax: Syntax, at: Place, titled: bool) -> str:
+    """The separator that splits the header and most of these lines alike; `syntax`'s own if none splits them.
+
+    Unless `titled`, no title can be above the header.
+    """
     text = "".join(lines)
     present = [candidate for candidate in _CANDIDATES if candidate in text]
     if present in ([], [syntax.separator]):
         return syntax.separator
-    fits = {}
+    fits, doubtful = {}, set()
     for candidate in present:
         rows = list(syntax._replace(separator=candidate).reader(lines, strict=False))
-        header = find_header(rows)
+        header = find_header(rows) if titled else next((n for n, row in enumerate(rows) if extent(row)), None)
         if header is not None and len(rows[header]) > 1:
             widths = Counter(len(row) for row in rows[header + 1 :] if extent(row))
             share = widths[len(rows[header])] / widths.total() if widths else 1.0
             # Finding a title is weaker evidence than a first line that splits.
-            fits[candidate] = (round(share, 1), -sum(1 for row in rows[:header] if extent(row)), len(rows[header]))
+            fits[candidate] = (share, -sum(1 for row in rows[:header] if extent(row)), len(rows[header]))
+            if header == 1 and len(rows[0]) == 1 and len(rows[0][0].split()) == 1:
+                doubtful.add(candidate)
     best = [candidate for candidate, fit in fits.items() if fit == max(fits.values())]
     if best[:2] == [",", ";"]:
         hint = "say which with `separator: ','` or `separator: ';'`"
         raise error(Code.INPUT, "both `,` and `;` split these rows evenly", at, help=hint)
+    if best and best[0] in doubtful - {syntax.separator}:
+        hint = (
+            f"set `header-row: 1` if it is a name, or `header-row: 2` if it is a title"
+        )
+        raise error(Code.INPUT, "the first line could be a title, or the name of the only column", at, help=hint)
     return best[0] if best else syntax.separator
 
 

@@ -46,6 +46,7 @@ class CsvWriter(TextWriter):
     """
 
     usual_separator = ","
+    line_end: str
 
     def __init__(
         self,
@@ -148,8 +149,7 @@ class CsvWriter(TextWriter):
 
     def encode(self, batch: pl.DataFrame) -> bytes:
         if not self._polars_can_quote(batch.width):
-            texts = batch.select(pl.all().cast(pl.String).fill_null(self.null))
-            return lines_as_bytes(self._lines(texts), self.line_end)
+            return lines_as_bytes(self._lines(batch), self.line_end)
         gaps = [column.name for column in batch if column.dtype == pl.String and (column == "").any()]
         cells, buffer = (
             batch.with_columns(_null_if_empty(pl.col(name)) for name in gaps) if gaps else batch,
@@ -158,7 +158,12 @@ class CsvWriter(TextWriter):
         cells.write_csv(buffer, include_header=False, **self._polars_options())
         return buffer.getvalue()
 
-    def _lines(self, texts: pl.DataFrame) -> pl.DataFrame:
+    def row_texts(self, batch: pl.DataFrame) -> pl.Series:
+        lines = pl.Series([self.encode(batch)]).cast(pl.String).str.split(self.line_end).explode().head(-1)
+        return lines if len(lines) == batch.height else self._lines(batch).to_series()  # a cell has several lines
+
+    def _lines(self, batch: pl.DataFrame) -> pl.DataFrame:
+        texts = batch.select(pl.all().cast(pl.String).fill_null(self.null))
         cell, needs = pl.all(), pl.all().str.contains(self._needs_quotes(texts.width == 1))
         if self.quote is None:
             for column, flags in zip(texts, texts.select(needs), strict=True):

@@ -35,6 +35,8 @@ class XmlWriter(TextWriter):
         record: The name of each row's element.
     """
 
+    line_end = "\n"
+
     def __init__(self, row: t.Struct, *, root: str = "rows", record: str = "row") -> None:
         self.root, self.record = to_name(root), record
 
@@ -46,6 +48,9 @@ class XmlWriter(TextWriter):
 
     def encode(self, batch: pl.DataFrame) -> bytes:
         return lines_as_bytes(batch)
+
+    def row_texts(self, batch: pl.DataFrame) -> pl.Series:
+        return batch.to_series()
 
     def closing(self) -> bytes:
         return f"</{self.root}>\n".encode()
