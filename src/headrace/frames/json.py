@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+import msgspec
 import polars as pl
 
 from headrace.frames import documents as d
@@ -141,30 +142,38 @@ def _members(b: Builder, record: Record, type: t.Struct, style: Style) -> pl.Exp
 
 def _object(b: Builder, record: Record, type: t.Struct, style: Style) -> pl.Expr:
     if len(type.fields) > _WIDE:
-        return _restyled(b, _wide_object(b, record, type), style)
+        return _wide_object(b, record, type, style)
     return pl.concat_str(pl.lit("{"), _members(b, record, type, style).str.strip_prefix(","), pl.lit("}"))
 
 
-def _wide_object(b: Builder, record: Record, type: t.Struct) -> pl.Expr:
+def _wide_object(b: Builder, record: Record, type: t.Struct, style: Style) -> pl.Expr:
     """One call for the whole row, since thousands of expressions take Polars longer to plan than to run."""
-    simple = {name for name, part in type.fields.items() if part.base in (t.TEXT, t.INTEGER, t.BOOL)}
-    columns = [
-        v.pack(field) if name in simple else as_json(b, field, type.fields[name])
-        for name, field in record.fields.items()
-    ]
-
-    def values(name: str, column: pl.Series) -> list[Any]:
-        found = column.to_list() if name in simple else d.decoded(column)
-        gaps = t.may_be_absent(type.fields[name]) and column.has_nulls()
-        return [d.ABSENT if value is None else value for value in found] if gaps and name in simple else found
+    names = sorted(type.fields) if style.sort_keys else list(type.fields)
+    cells = [Cells(b, record.fields[name], type.fields[name], style) for name in names]
 
     def on_batch(*batch: pl.Series) -> pl.Series:
-        rows = zip(*map(values, type.fields, batch), strict=True)
-        return d.encoded(
-            {k: value for k, value in zip(type.fields, row, strict=True) if value is not d.ABSENT} for row in rows
-        )
+        rows = zip(*map(Cells.values, cells, batch), strict=True)
+        return d.encoded(object_of(names, row) for row in rows)
 
-    return b.apply(on_batch, columns, pl.String)
+    return b.apply(on_batch, [each.column for each in cells], pl.String)
+
+
+class Cells:
+    """A column that Python is to put in objects, and how to turn a batch of it into values that msgspec encodes."""
+
+    def __init__(self, b: Builder, value: Value, type: t.Type, style: Style = AS_IS) -> None:
+        self.plain, self.gaps = type.base in (t.TEXT, t.INTEGER, t.BOOL), t.may_be_absent(type)
+        self.column = v.pack(value) if self.plain else as_json(b, value, type, style)
+
+    def values(self, batch: pl.Series) -> list[Any]:
+        found = batch.to_list()
+        if self.plain and not (self.gaps and batch.has_nulls()):
+            return found
+        return [d.ABSENT if cell is None else cell if self.plain else msgspec.Raw(cell) for cell in found]
+
+
+def object_of(keys: Sequence[str], values: Sequence[Any]) -> dict[str, Any]:
+    return {key: value for key, value in zip(keys, values, strict=True) if value is not d.ABSENT}
 
 
 def _open_object(b: Builder, record: Record, type: t.Struct, style: Style) -> pl.Expr:

@@ -7,7 +7,7 @@ import polars as pl
 from headrace.frames import documents as d
 from headrace.frames import values as v
 from headrace.frames.builder import Builder
-from headrace.frames.json import as_json
+from headrace.frames.json import Cells, as_json, object_of
 from headrace.frames.rows import Rows
 from headrace.frames.services import Services
 from headrace.frames.text import as_text
@@ -106,24 +106,16 @@ class Transpose(Step):
         (corner, names), *columns = rows.row.fields.items()
         b = Builder(run.context, rows.origins)
         keys = collected(b, rows, {"key": as_text(b, names, rows.type.fields[corner]).fill_null("")}).to_series()
-        kept = keys.is_last_distinct()
-        run.skipped("a later row has the same name").add(len(keys) - int(kept.sum()))
-        heads = "," + d.encoded(keys.filter(kept).to_list()) + ":"
-        own_name = corner not in keys
+        run.skipped("a later row has the same name").add(len(keys) - keys.n_unique())
+        labels = [corner, *keys.to_list()]
 
         def documents() -> Iterator[pl.Series]:
-            width = max(1, min(_CELLS_AT_ONCE // max(len(keys), 1), 500))
+            width = max(1, min(_CELLS_AT_ONCE // len(labels), 2000))
             for start in range(0, len(columns), width):
                 b = Builder(run.context, rows.origins)
-                some = dict(columns[start : start + width])
-                cells = {
-                    f"c{n}": as_json(b, value, rows.type.fields[name]) for n, (name, value) in enumerate(some.items())
-                }
-                table = collected(b, rows, cells).filter(kept).with_columns(head=heads)
-                members = table.select((pl.col("head") + pl.col(cell)).str.join("").alias(cell) for cell in cells).row(
-                    0
-                )
-                firsts = [d.PLAIN.encode({corner: name}).decode()[:-1] if own_name else "{" for name in some]
-                yield pl.Series([f"{a}{z if own_name else z[1:]}}}" for a, z in zip(firsts, members, strict=True)])
+                some = {name: Cells(b, value, rows.type.fields[name]) for name, value in columns[start : start + width]}
+                table = collected(b, rows, {f"c{n}": cells.column for n, cells in enumerate(some.values())})
+                pairs = zip(some.items(), table, strict=True)
+                yield d.encoded(object_of(labels, [name, *cells.values(column)]) for (name, cells), column in pairs)
 
         return open_rows(run, documents)
