@@ -12,7 +12,7 @@ from headrace.plan import types as t
 from headrace.plan.diagnostics import Code, HeadraceError
 from headrace.plan.printer import shorten
 from headrace.usercode.arguments import python_values
-from headrace.usercode.results import BRIEF, Misfit, column_of
+from headrace.usercode.results import BRIEF, NOTICED, Misfit, column_of
 from headrace.usercode.routines import Routine
 from headrace.usercode.scripts import headline, running, user_traceback
 
@@ -104,6 +104,7 @@ def prepare(job: Job) -> None:
     gc.set_threshold(50_000)
 
 
-def timed(job: Job, batch: pl.DataFrame) -> tuple[pl.Series | Failure, float]:
-    started = time.perf_counter()
-    return job.run(batch), time.perf_counter() - started
+def timed(job: Job, batch: pl.DataFrame) -> tuple[pl.Series | Failure, float, bool]:
+    """The results, the seconds that they took, and whether a NaN in them had to become null."""
+    started, NOTICED.endless = time.perf_counter(), False
+    return job.run(batch), time.perf_counter() - started, NOTICED.endless

@@ -2,7 +2,9 @@
 
 import datetime
 import numbers
+import re
 import reprlib
+import threading
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
@@ -21,6 +23,13 @@ from headrace.plan.spatial import Geometry
 BRIEF = reprlib.Repr()
 BRIEF.maxdict = BRIEF.maxlist = BRIEF.maxtuple = 20
 BRIEF.maxstring = BRIEF.maxother = 100
+
+
+class _Noticed(threading.local):
+    endless = False  # a document has held a NaN or an infinity, which became null
+
+
+NOTICED = _Noticed()
 
 
 class Misfit(Exception):
@@ -113,10 +122,23 @@ def _documents(values: list[Any]) -> pl.Series:
     from headrace.frames import documents
 
     try:
-        return documents.encoded(values, _encoder())
+        column = documents.encoded(values, _encoder())
     except _REFUSALS:
         _each(values, _encoder().encode, t.JSON)
         raise
+    if not NOTICED.endless:
+        NOTICED.endless = _has_endless([values[n] for n in column.str.contains("null", literal=True).arg_true()])
+    return column
+
+
+def _has_endless(values: list[Any]) -> bool:
+    """Whether there is a NaN or an infinity anywhere. In MessagePack they start with bytes that text cannot hold."""
+    import msgspec
+
+    try:
+        return re.search(rb"\xcb[\x7f\xff][\xf0\xf8]\0{6}", msgspec.msgpack.encode(values, enc_hook=_plain)) is not None
+    except _REFUSALS:
+        return False
 
 
 @cache

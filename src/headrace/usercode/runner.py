@@ -9,6 +9,7 @@ import polars as pl
 
 from headrace.frames.context import Context
 from headrace.frames.values import dtype_of
+from headrace.plan.diagnostics import Code, warning
 from headrace.usercode.jobs import Failure, Job, prepare, timed
 from headrace.usercode.pool import Parcel, Pool, cores
 from headrace.usercode.randomness import Draws
@@ -83,12 +84,15 @@ class Runner:
                         sent += chunk.height
                     if not wait([away[0]], _POLL_SECONDS).done:
                         continue
-                    part, seconds = away.popleft().result()
+                    part, seconds, endless = away.popleft().result()
                     part = self._with_source(part, batch.slice(done)) if isinstance(part, Failure) else part
                 else:
-                    part, seconds = self._here(batch.slice(done, self._chunk(_HERE_SECONDS)))
+                    part, seconds, endless = self._here(batch.slice(done, self._chunk(_HERE_SECONDS)))
                 if isinstance(part, Failure):
                     return part._replace(index=done + part.index)
+                if endless:
+                    message = f"`{self.job.routine.label}` gave NaN or Infinity, which JSON lacks, so they became null"
+                    self.context.warn(warning(Code.DATA, message))
                 parts.append(part)
                 done += len(part)
                 sent = max(sent, done)
@@ -98,7 +102,7 @@ class Runner:
                 future.cancel()
         return pl.concat(parts)
 
-    def _here(self, chunk: pl.DataFrame) -> tuple[pl.Series | Failure, float]:
+    def _here(self, chunk: pl.DataFrame) -> tuple[pl.Series | Failure, float, bool]:
         with self._turn:
             if self._draws is None:
                 return timed(self.job, chunk)
