@@ -8,6 +8,7 @@ import shapely
 from geodata import column, rows, run, warnings_of, write_layer, write_raster
 
 import headrace as hr
+from headrace.geo.indexes import InteriorIndex
 from headrace.geo.rasters import Raster
 from headrace.geo.shapes import Shapes
 
@@ -277,3 +278,26 @@ def test_footprints_read_from_wkb_agree_with_shapely():
         rtol=0,
         atol=1e-6,
     )
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_grid_of_winding_numbers_is_never_wrong(seed):
+    random = np.random.default_rng(seed)
+    corners = random.integers(0, 40, (2, 25))
+    squares = shapely.box(*corners, *(corners + random.integers(1, 9, (2, 25))))
+    blobs = shapely.difference(shapely.buffer(shapely.centroid(squares), 4), squares)
+    islands = shapely.MultiPolygon([shapely.box(50, 0, 51, 1), shapely.box(52, 0, 53, 1).reverse()])
+    polygons = np.array([*squares[:12], *blobs[12:], None, shapely.Polygon(), islands])
+    vertices = shapely.get_coordinates(polygons)
+    places = [
+        random.uniform(-9, 60, (20_000, 2)),
+        random.integers(0, 100, (5000, 2)) / 2,
+        vertices,
+        (vertices[1:] + vertices[:-1]) / 2,
+    ]
+    x, y = np.concatenate(places).T
+    found = InteriorIndex(polygons, shapely.total_bounds(polygons), 300 * 10**seed).at(x, y)
+    holds = np.array([shapely.intersects_xy(polygon, x, y) for polygon in polygons])
+    sure = found != InteriorIndex.UNSURE
+    assert sure[:20_000][holds.sum(axis=0)[:20_000] < 2].mean() > 0.99 and (holds.sum(axis=0)[sure] < 2).all()
+    assert found[sure].tolist() == np.where(holds.any(axis=0), holds.argmax(axis=0), -1)[sure].tolist()

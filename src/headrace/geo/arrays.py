@@ -1,13 +1,14 @@
 """Small NumPy idioms that the other modules share."""
 
-from collections.abc import Iterator
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterator
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 import polars as pl
 
 Array: TypeAlias = np.ndarray[Any, Any]
 Pairs: TypeAlias = tuple[Array, Array]  # positions in one collection, and the positions in another that go with them
+T = TypeVar("T")
 NO_ROWS = np.empty(0, np.int64)
 
 
@@ -47,3 +48,14 @@ def overlap(boxes: Array, box: Array) -> Array:
     west, south, east, north = boxes.T
     meets: Array = (west <= box[2]) & (east >= box[0]) & (south <= box[3]) & (north >= box[1])
     return meets
+
+
+class cached(Generic[T]):  # noqa: N801
+    """`functools.cached_property`, without the lock that Python 3.11 shares between all of a class's instances."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute = compute
+
+    def __get__(self, instance: Any, owner: object = None) -> T:
+        value = vars(instance)[self._compute.__name__] = self._compute(instance)
+        return value

@@ -11,7 +11,7 @@ from typing import Any
 from headrace.extras import require
 
 # Together these take longer to import than a model of 200,000 buildings takes to run.
-_UNWANTED = {"pyogrio": ("pandas", "geopandas"), "rasterio": ("boto3",)}
+_UNWANTED = {"pyogrio": ("pandas", "geopandas", "pyproj"), "rasterio": ("boto3",)}
 _IMPORTING = threading.RLock()
 
 

@@ -16,7 +16,7 @@ from headrace.geo.operations import relate
 from headrace.geo.shapes import Pieces, Shapes
 
 _QUERIES = 1 << 16  # at once
-_WORTH_A_GRID = 30_000  # points
+_WORTH_A_GRID = 8_000  # points
 _CONVERSE = {"contains": "within", "within": "contains"}
 
 
@@ -57,6 +57,8 @@ class Layer(Features):
         """Every pair of a place and a feature there, in order."""
         west, south, east, north = self.bounds
         rows = np.flatnonzero((x >= west) & (x <= east) & (y >= south) & (y <= north))
+        if not len(rows):
+            return rows, rows
         x, y = x[rows], y[rows]
         if self.holds_points:
             i, j = joined(list(self._points.query(np.stack([x, y, x, y], axis=1))))
@@ -72,35 +74,35 @@ class Layer(Features):
         order = np.lexsort((j, i))
         return rows[i[order]], j[order]
 
-    def _grid_for(self, points: int) -> InteriorIndex | None:
+    def _surely_at(self, x: Array, y: Array) -> Array:
+        """The only feature at each place, -1 for none, or `UNSURE` where only GEOS can tell."""
         with self._lock:
-            self._asked += points
+            self._asked += len(x)
             if self._interiors is None and self._asked > _WORTH_A_GRID + 8 * len(self.shapes) and self._only_polygons:
-                self._interiors = InteriorIndex(self.shapes.objects, self.bounds, self._exactly_at)
-            return self._interiors
+                cells = min(max(len(self.shapes) * 1024, 1 << 18), 1 << 22)
+                self._interiors = InteriorIndex(self.shapes.objects, self.bounds, cells)
+                self._weight += 12 * cells + 32 * int(shapely.get_num_coordinates(self.shapes.objects).sum())
+        return self._interiors.at(x, y) if self._interiors else np.full(len(x), InteriorIndex.UNSURE)
 
     def at(self, x: Array, y: Array) -> Array:
-        found, rest = np.full(len(x), -1), np.arange(len(x))
-        if grid := self._grid_for(len(x)):
-            runs = grid.runs(x, y)
-            found, rest = grid.first(runs), np.flatnonzero(runs == 0)
+        found = self._surely_at(x, y)
+        rest = np.flatnonzero(found == InteriorIndex.UNSURE)
+        found[rest] = -1
         i, j = self._exactly_at(x[rest], y[rest])
         found[rest[i[firsts(i)]]] = j[firsts(i)]
         return found
 
     def _related_to_points(self, x: Array, y: Array, predicate: str) -> Pairs:
         """The pairs of a point and a feature that it `intersects` or is `within`."""
-        parts, rest = [], np.arange(len(x))
-        if grid := self._grid_for(len(x)):
-            runs = grid.runs(x, y)
-            parts, rest = [grid.pairs(runs)], np.flatnonzero(runs == 0)
+        found = self._surely_at(x, y)
+        sure, rest = np.flatnonzero(found >= 0), np.flatnonzero(found == InteriorIndex.UNSURE)
         i, j = self._exactly_at(x[rest], y[rest])
         i = rest[i]
         if predicate == "within" and not self.holds_points:
             with self._lock:
                 inside = shapely.contains_xy(self.shapes.objects[j], x[i], y[i])
             i, j = i[inside], j[inside]
-        return joined([*parts, (i, j)])
+        return joined([(sure, found[sure]), (i, j)])
 
     # Any shapes
 

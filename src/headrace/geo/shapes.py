@@ -1,7 +1,6 @@
 """A batch of geometries in one CRS."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +8,7 @@ import polars as pl
 import shapely
 
 from headrace.geo import crs as systems
-from headrace.geo.arrays import Array, extent
+from headrace.geo.arrays import Array, cached, extent
 from headrace.geo.wkb import Rings, column_of_points, column_of_wkb, wkb_of_column
 from headrace.plan.spatial import LONLAT
 
@@ -65,7 +64,7 @@ class Shapes:
             self._objects = _parsed(self._wkb)
         return self._objects
 
-    @cached_property
+    @cached
     def objects(self) -> Array:
         """Shapely objects to compute with: one that crosses the 180th meridian runs on past 180 degrees."""
         if self.xy:
@@ -89,7 +88,7 @@ class Shapes:
         narrow = (east > west) & (east - west < 90)
         return wide[narrow], moved[narrow]
 
-    @cached_property
+    @cached
     def rings(self) -> tuple[Rings, Array] | None:
         """The shapes that can be measured straight from their WKB, with their bounds, if that saves parsing them."""
         if self._wkb is None or self._objects is not None or len(self._wkb) < 256:
@@ -101,7 +100,7 @@ class Shapes:
         wide = (boxes[:, 2] - boxes[:, 0]).max() > 180
         return None if wide and systems.in_degrees(self.crs, extent(boxes)) else (rings, boxes)
 
-    @cached_property
+    @cached
     def bounds(self) -> Array:
         """West, south, east and north of each."""
         if self.xy:
@@ -114,7 +113,7 @@ class Shapes:
         boxes[rest] = shapely.bounds(self.take(rest).objects)
         return boxes
 
-    @cached_property
+    @cached
     def centres(self) -> tuple[Array, Array]:
         if self.xy:
             return self.xy

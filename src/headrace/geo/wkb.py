@@ -6,13 +6,12 @@ that rows can be grouped by a detailed shape without reading it.
 
 from collections import deque
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import polars as pl
 
 from headrace.extras import require
-from headrace.geo.arrays import Array
+from headrace.geo.arrays import Array, cached
 
 _POINT = b"\x01\x01\0\0\0"
 _ONE_RING = b"\x01\x03\0\0\0\x01\0\0\0"
@@ -100,7 +99,7 @@ class Rings:
             numbers = np.frombuffer(body.buffers()[2], "<f8", 2 * counts.sum())
         return cls(found["index"].to_numpy(), np.cumsum(counts) - counts, counts, *numbers.reshape(-1, 2).T.copy())
 
-    @cached_property
+    @cached
     def bounds(self) -> Array:
         sides = [side.reduceat(axis, self.starts) for side in (np.minimum, np.maximum) for axis in (self.x, self.y)]
         return np.stack(sides, axis=1)
@@ -113,7 +112,7 @@ class Rings:
         swept[self.starts + self.counts - 1] = 0
         return dx, dy, swept
 
-    @cached_property
+    @cached
     def centroids(self) -> tuple[Array, Array]:
         """NaN for a ring with no area."""
         x, y = self.x[self.starts], self.y[self.starts]
