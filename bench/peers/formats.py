@@ -60,12 +60,10 @@ def write(rows, format, library, path, table):
         with connect(format, path) as connection, connection.cursor() as cursor:
             cursor.adbc_ingest(table, rows.collect(), mode="replace")
             connection.commit()
-    elif library == "jetxl":
+    elif format == "xlsx":
         import jetxl
 
         jetxl.write_sheet_arrow(rows.collect().to_arrow(), path)
-    elif library == "xlsxwriter":
-        rows.collect().write_excel(path)
     elif format == "xml":
         write_xml(rows.collect(), path)
     elif format == "json":

@@ -62,7 +62,7 @@ def generate(format: str, folder: Path, rows: int, variant: int) -> None:
         source = target = f"'{POSTGRES}'"
         source += f", options: {{table: '{_table(folder)}'}}"
         options = ", options: {table: 'bench_out', mode: 'replace'}"
-    _peers()["write"](frame.lazy(), format, {"xlsx": "xlsxwriter"}.get(format), f"rows.{format}", _table(folder))
+    _peers()["write"](frame.lazy(), format, None, f"rows.{format}", _table(folder))
     Path("read.txt").write_text(f"input({source}) {SUMMARY}")
     Path("write.txt").write_text(f"input('source.parquet') -> save({target}{options})")
     Path("split.txt").write_text("input('source.parquet') -> save(safe_name(region) + '.csv')")
