@@ -15,22 +15,37 @@ def pointed(text: pl.Expr) -> pl.Expr:
     return pl.when(text.str.contains(_WITH_COMMA)).then(plain).otherwise(text)
 
 
+def common_mark(marks: set[str]) -> str:
+    """The mark for text that may come from any of several files."""
+    if len(marks) <= 1:
+        return next(iter(marks), ".")
+    return "mixed" if marks & {".", "mixed"} else "comma"
+
+
 def with_decimal_points(texts: pl.Series, mark: str) -> pl.Series:
-    """Texts made ready to parse. `mark` is `,` if that was stated, `comma` if it was seen, or else `either`."""
+    """Texts made ready to parse. `mark` is `,` if that was stated, `comma` if it was seen, or else `either`.
+
+    It is `mixed` if some files have points, where `1,234` would be over a thousand.
+    """
+    if mark == "mixed":
+        _refuse(texts, texts.str.contains(r"^\s*[-+]?[1-9]\d{0,2},\d{3}\s*$"), "points: the comma")
     quick = texts.str.replace(",", ".", literal=True)
     if not texts.str.contains(".", literal=True).any() and _all_numbers(quick):
         return quick
     grouped = texts.str.contains(_GROUPED)
     if mark == ",":
         texts = texts.str.replace_all(".", "", literal=True).zip_with(grouped, texts)
-    elif grouped.any() and (mark == "comma" or texts.str.contains(_WITH_COMMA).any()):
-        faults = (
-            (n, f"{show_value(texts[n])} is ambiguous among decimal commas: the point may mark thousands")
-            for n in grouped.arg_true()
-        )
-        hint = "give the input the option `decimal: ','` if it does, or `decimal: '.'` if not"
-        raise RowFault(*next(faults), help=hint, others=faults)
+    elif mark == "comma" or texts.str.contains(_WITH_COMMA).any():
+        _refuse(texts, grouped, "commas: the point")
     return texts.to_frame("text").select(pointed(pl.col("text"))).to_series()
+
+
+def _refuse(texts: pl.Series, unsure: pl.Series, among: str) -> None:
+    if unsure.any():
+        problem = f"is ambiguous among decimal {among} may mark thousands"
+        faults = ((n, f"{show_value(texts[n])} {problem}") for n in unsure.arg_true())
+        hint = "say which mark the input has, with the option `decimal: ','` or `decimal: '.'`"
+        raise RowFault(*next(faults), help=hint, others=faults)
 
 
 def _all_numbers(texts: pl.Series) -> bool:

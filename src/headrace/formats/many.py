@@ -6,6 +6,7 @@ from typing import Any
 
 import polars as pl
 
+from headrace.formats.decimals import common_mark
 from headrace.formats.tables import ORDINAL, ORDINAL_TYPE, BatchTable, Spread, Table
 from headrace.frames.builder import Builder
 from headrace.frames.context import Context
@@ -37,8 +38,7 @@ class ManyTable(BatchTable):
         self.files = list(dict.fromkeys(path for part in parts for path in part.files))
         self.warnings = [item for part in parts for item in part.warnings]
         self.untyped = all(part.untyped for part in self.parts)
-        marks = {part.decimal for part in self.parts} or {"."}
-        self.decimal = marks.pop() if len(marks) == 1 else "either"
+        self.decimal = common_mark({part.decimal for part in self.parts})
         sizes = [part.estimated_rows if part.rows is None else part.rows for part in self.parts]
         self.estimated_rows = None if None in sizes else sum(filter(None, sizes))
         fields = _union(list(dict.fromkeys(part.type for part in self.parts)))

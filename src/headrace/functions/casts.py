@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from headrace.formats.decimals import with_decimal_points
+from headrace.formats.decimals import common_mark, with_decimal_points
 from headrace.frames import values as v
 from headrace.frames.builder import Builder
 from headrace.frames.context import RowFault
@@ -71,10 +71,8 @@ def _number(c: Checker, value: Typed, target: t.Scalar) -> Typed:
 def _parse(b: Builder, text: pl.Expr) -> pl.Expr:
     dtype = v.dtype_of(b.call.type)
     marks = {getattr(cell.origin.table, "decimal", ".") for cell in b.context.cells_of(text.meta.root_names())}
-    if marks - {"."}:
-        text = b.apply(
-            partial(with_decimal_points, mark=marks.pop() if len(marks) == 1 else "either"), [text], pl.String
-        )
+    if (mark := common_mark(marks)) != ".":
+        text = b.apply(partial(with_decimal_points, mark=mark), [text], pl.String)
 
     def finish(quick: pl.Series, texts: pl.Series) -> pl.Series:
         if quick.null_count() == texts.null_count():
