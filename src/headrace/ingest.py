@@ -29,20 +29,18 @@ def run(
 ) -> "Outcomes":
     """Run a config, or a project folder, once for each file, as `headrace run CONFIG FILE...` does.
 
+    For a value-added pipeline, `files` is a start and an end.
+
     A mistake in the config raises `HeadraceError`. A bad file does not: look at the result's `ok` and `failed`.
     """
     from headrace.api import load
     from headrace.api.many import Choices, run_batch
     from headrace.api.splitting import batch_of
-    from headrace.plan.diagnostics import Code, error
 
     files = [files] if isinstance(files, str | os.PathLike) else files
     pipeline = load(config, files, params=params, dialect="tsdat")
     batch = batch_of(pipeline.request, pipeline.dialect, clump, multidispatch, replace)
-    if batch is None:
-        raise error(
-            Code.ARGUMENT, "a value-added pipeline reads no raw files", help="use `headrace.run(config, [start, end])`"
-        )
+    assert batch is not None
     return run_batch(
         pipeline, batch, Choices(None if output is None else Path(output), fresh), executor, cluster=cluster
     )

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import gc
 import os
 import queue
 import threading
@@ -24,6 +25,7 @@ from headrace.plan.environment import Settings
 from headrace.plan.spans import Place
 
 _WORTH_A_WORKER_SECONDS = 0.3  # of work that is left; starting one takes about as long
+_MOST_AT_ONCE = 12
 _MANY = 32  # with so many runs, workers start at once
 
 
@@ -59,6 +61,10 @@ class Outcome(NamedTuple):
     outputs: Sequence[Path | str] = ()  # paths, or locations in S3
     rows: int = 0
     diagnostics: Sequence[Diagnostic] = ()
+
+    @property
+    def name(self) -> str:
+        return shown(self.files[0]) if self.files else self.target
 
 
 class Outcomes(NamedTuple):
@@ -133,7 +139,7 @@ def _collisions(runs: Sequence[Outcome]) -> Iterator[Diagnostic]:
     writers = collections.defaultdict(list)
     for outcome in runs:
         for path in outcome.outputs if outcome.status == "succeeded" else ():
-            writers[path].append(shown(outcome.files[0]))
+            writers[path].append(outcome.name)
     clashes = {
         tuple(files): path for path, files in writers.items() if len(files) > 1 and not str(path).endswith(".zarr")
     }
@@ -184,12 +190,24 @@ class _Helpers:
             threading.Thread(target=self._feed, daemon=True).start()
 
     def _feed(self) -> None:
+        """Hand over several runs at a time: this thread gets its turn only now and then, and the worker would wait."""
         with contextlib.suppress(Exception):  # the queue is empty, or the pool closed
             self._pool.submit(_warm, self._tasks[self._waiting[0]]).result()
-            while True:
-                number = self._waiting.popleft()
-                task = self._tasks[number]
-                self._finished.put((number, _outcome_of(self._pool.submit(run_task, task), task)))
+            while numbers := self._some():
+                tasks = [self._tasks[number] for number in numbers]
+                try:
+                    outcomes = self._pool.submit(_run_tasks, tasks).result()
+                except Exception:  # the worker died, so find out on which
+                    outcomes = [_outcome_of(self._pool.submit(run_task, task), task) for task in tasks]
+                for finished in zip(numbers, outcomes, strict=True):
+                    self._finished.put(finished)
+
+    def _some(self) -> list[int]:
+        numbers: list[int] = []
+        with contextlib.suppress(IndexError):
+            for _ in range(min(_MOST_AT_ONCE, 1 + len(self._waiting) // (4 * (self._count + 1)))):
+                numbers.append(self._waiting.popleft())
+        return numbers
 
     def outcomes(self) -> Iterator[tuple[int, Outcome]]:
         if len(self._tasks) < _MANY:
@@ -232,7 +250,12 @@ def _prepared(task: Task) -> tuple[Checked, str]:
 def _warm(task: Task) -> None:
     import headrace.datasets.storing  # noqa: F401
 
+    gc.set_threshold(200_000, 20, 20)  # as the command line does
     _prepared(task)
+
+
+def _run_tasks(tasks: Sequence[Task]) -> list[Outcome]:
+    return list(map(run_task, tasks))
 
 
 def run_task(task: Task) -> Outcome:
@@ -250,9 +273,9 @@ def _failed(task: Task, failure: Exception, earlier: Sequence[Diagnostic] = ()) 
     if not isinstance(failure, HeadraceError):
         code = Code.INPUT if isinstance(failure, OSError) else Code.INTERNAL
         failure = error(code, f"{type(failure).__name__}: {failure}")
-    at = Place(shown(task.request.files[0]))
-    placed = [item._replace(place=item.place or at) for item in (*earlier, *failure.diagnostics)]
-    return Outcome(task.request.target, task.request.files, "failed", diagnostics=placed)
+    outcome = Outcome(task.request.target, task.request.files, "failed")
+    placed = [item._replace(place=item.place or Place(outcome.name)) for item in (*earlier, *failure.diagnostics)]
+    return outcome._replace(diagnostics=placed)
 
 
 def _run(task: Task) -> Outcome:
@@ -263,7 +286,7 @@ def _run(task: Task) -> Outcome:
     request, choices = task.request, task.choices
     folder = (choices.output or checked.program.output).absolute()
     entry = ledger.Entry(folder, request.target, request.files, fingerprint)
-    whole = choices.limit is None and not choices.dry_run
+    whole = choices.limit is None and not choices.dry_run and bool(request.files)
     if whole and not choices.fresh and (outputs := entry.outputs_if_unchanged()) is not None:
         return Outcome(request.target, request.files, "unchanged", outputs)
     said: list[Diagnostic] = []

@@ -26,6 +26,5 @@ def batch_of(
             module = importlib.import_module(f"{dialects.__name__}.{name}")
             if hasattr(module, "batch") and (dialect or module.claims(request.target)):
                 given = request._replace(parameters={**request.parameters, "replace": replace})
-                found = module.batch(given, clump, every_match)
-                return None if found is None else Batch(*found)
+                return Batch(*module.batch(given, clump, every_match))
     return None

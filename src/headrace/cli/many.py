@@ -9,7 +9,6 @@ from headrace.api.many import Choices, Executor, Outcome, run_batch, where
 from headrace.api.pipelines import Pipeline
 from headrace.api.splitting import Batch
 from headrace.cli.printing import print_diagnostics, print_json
-from headrace.files import shown
 from headrace.plan.diagnostics import listing, plural
 
 
@@ -41,7 +40,7 @@ def run_batch_command(pipeline: Pipeline, batch: Batch, arguments: Namespace, ex
     parts = ", ".join(f"{count:,} {status}" for status, count in sorted(counts.items(), reverse=True))
     rows = plural(sum(outcome.rows for outcome in outcomes.runs), "row")
     if outcomes.failed:
-        print(f"failed: {listing(shown(outcome.files[0]) for outcome in outcomes.failed)}", file=sys.stderr)
+        print(f"failed: {listing(outcome.name for outcome in outcomes.failed)}", file=sys.stderr)
     if counts["unchanged"]:
         print("what is unchanged was not run again; `--fresh` runs it", file=sys.stderr)
     seconds = time.perf_counter() - started

@@ -92,7 +92,8 @@ def acted(
     """The dataset after an action, and the failures where they now lie."""
     variable = dataset.variables[name]
     try:
-        failed = np.broadcast_to(np.asarray(failed, bool), variable.data.shape)
+        failed = np.asarray(failed, bool)
+        failed = failed if failed.shape == variable.data.shape else np.broadcast_to(failed, variable.data.shape)
     except ValueError:
         shapes = f"the shape {np.shape(failed)}, but `{name}` has {variable.data.shape}"
         raise error(Code.USER_CODE, f"the check `{title}` gave {shapes}") from None

@@ -66,13 +66,20 @@ class NetcdfTable(BatchTable):
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[Any]:
+        from headrace.datasets.netcdf import LIBRARY
+
         xr, _ = require("xarray", "ingest"), require(self.library, "ingest")
         options = {"consolidated": False} if self.engine == "zarr" else {}
         try:
-            with xr.open_dataset(
-                self.files[0], engine=self.engine, decode_timedelta=False, cache=False, **options
-            ) as dataset:
+            with LIBRARY:
+                dataset = xr.open_dataset(
+                    self.files[0], engine=self.engine, decode_timedelta=False, cache=False, **options
+                )
+            try:
                 yield dataset
+            finally:
+                with LIBRARY:
+                    dataset.close()
         except (OSError, ValueError, RuntimeError, KeyError) as refusal:
             cause = getattr(refusal, "strerror", None) or str(refusal).partition("\n")[0]
             what = self.library.removesuffix("4")
@@ -80,6 +87,7 @@ class NetcdfTable(BatchTable):
 
     def batches(self, run: Services | None) -> Iterator[pl.DataFrame]:
         from headrace.datasets.model import Variable
+        from headrace.datasets.netcdf import LIBRARY
         from headrace.datasets.rows import frame_of
 
         outer, length = next(iter(self._sizes.items()), (None, 1))
@@ -89,7 +97,8 @@ class NetcdfTable(BatchTable):
         with self._opened() as dataset:
             for start in range(0, length, step):
                 part = dataset if outer is None else dataset.isel({outer: slice(start, start + step)})
-                variables = {str(n): Variable.of(part.variables[name]) for n, name in enumerate(self.type.fields)}
+                with LIBRARY:
+                    variables = {str(n): Variable.of(part.variables[name]) for n, name in enumerate(self.type.fields)}
                 for variable in variables.values():
                     variable.encoding = {}  # its fill value is NaN by now
                 frame = frame_of(variables, {dim: part.sizes[dim] for dim in self._sizes}).cast(schema)  # type: ignore[arg-type]

@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from headrace.datasets.specs import Action, Check
+from headrace.datasets.specs import Action, Check, Ready
 from headrace.frames.services import Services
 from headrace.plan.check import StepChecker
 from headrace.plan.diagnostics import Code, error, listing
@@ -41,9 +41,10 @@ class CheckDataset(DatasetStep):
         always: bool = False,
     ) -> None:
         self.variables, self.title, self.exclude, self.always = variables, title or c.local_name, exclude or [], always
-        self.check: Check = shaped(Check, check)
-        self.actions: Sequence[Action] = shaped(Sequence[Action], actions)
-        for spec, kinds in [(self.check, _CHECKS), *((action, _ACTIONS) for action in self.actions)]:
+        self._check: Check = shaped(Check, check)
+        self._actions: Sequence[Action] = shaped(Sequence[Action], actions)
+        self.rule = Ready([self._check, *self._actions])
+        for spec, kinds in [(self._check, _CHECKS), *((action, _ACTIONS) for action in self._actions)]:
             if not spec.plugin and spec.kind not in kinds:
                 raise error(Code.ARGUMENT, f"`{spec.kind}` is none of {listing(kinds)}")
         self.output = c.inputs[0]
@@ -53,5 +54,5 @@ class CheckDataset(DatasetStep):
 
         for name in chosen(bundle.dataset, self.variables, self.exclude, self.title):
             run.context.stop_if_failed()
-            screen(run, bundle, name, self.title, self.check, self.actions, self.always)
+            screen(run, bundle, name, self.title, self._check, self._actions, self.always)
         return bundle

@@ -30,8 +30,8 @@ def load(request: Request) -> Program:
     return program(request)
 
 
-def batch(request: Request, clump: bool, every_match: bool) -> tuple[list[Request], list[Diagnostic]] | None:
-    """The runs of a request, and what to say of files that get none. None if it is not a request for raw files."""
+def batch(request: Request, clump: bool, every_match: bool) -> tuple[list[Request], list[Diagnostic]]:
+    """The runs of a request, and what to say of files that get none."""
     from headrace.dialects.tsdat.dispatch import runs_of
 
     return runs_of(request, clump, every_match)

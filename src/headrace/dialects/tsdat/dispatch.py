@@ -14,12 +14,14 @@ from headrace.plan.diagnostics import Code, Diagnostic, error, listing, warning
 from headrace.plan.spans import Place
 
 
-def runs_of(request: Request, clump: bool, every_match: bool) -> tuple[list[Request], list[Diagnostic]] | None:
+def runs_of(request: Request, clump: bool, every_match: bool) -> tuple[list[Request], list[Diagnostic]]:
     folder = os.path.isdir(request.target)
     if not folder and is_value_added(project_of(request)):
-        if not request.files and "begin" not in request.parameters:
+        dates = dict(zip(("begin", "end"), map(str, request.files), strict=False))
+        run = request._replace(files=(), parameters={**request.parameters, **dates})
+        if len(request.files) > 2 or not {"begin", "end"} <= run.parameters.keys():
             raise error(Code.ARGUMENT, "a value-added pipeline runs from a start to an end", help=DATES_HELP)
-        return None
+        return [run], []
     files = list(dict.fromkeys(Path(os.path.abspath(file)) for given in request.files for file in _files(given)))
     if not files:
         raise error(Code.ARGUMENT, "there are no raw files to run", help="name them after the config")
