@@ -75,7 +75,10 @@ class Version:
     def directory(self, keys: pl.Series | None = None) -> pl.DataFrame:
         """For at least these keys, or all: the latest row's own columns, and the number of the file that it is in."""
         schema = OWN | TRACE
-        wanted = None if keys is None else pl.col(KEY).hash().is_in(keys.hash().implode())  # far quicker than text
+        wanted = None
+        if keys is not None:  # the range lets row groups be skipped, and hashes are far quicker to look up than text
+            within = pl.col(KEY).is_between(pl.lit(keys.min(), pl.String), pl.lit(keys.max(), pl.String))
+            wanted = within & pl.col(KEY).hash().is_in(keys.hash().implode())
         parts = [
             self._stacked([name], schema, wanted).with_columns(pl.lit(number, pl.Int32).alias(FILE))
             for number, name in enumerate(self.manifest.files)
@@ -149,4 +152,4 @@ def scan_file(path: Path) -> pl.LazyFrame:
 
 
 def sink_file(frame: pl.LazyFrame, path: Path) -> pl.LazyFrame:
-    return frame.sink_parquet(path, compression="lz4", statistics=False, row_group_size=1 << 16, lazy=True)
+    return frame.sink_parquet(path, compression="lz4", row_group_size=1 << 16, lazy=True)
