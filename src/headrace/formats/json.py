@@ -33,6 +33,17 @@ _SKIM = msgspec.json.Decoder(msgspec.defstruct("Skimmed", [], gc=False))  # chec
 _BRACED = (pl.col("line").str.starts_with("{") & pl.col("line").str.ends_with("}")).all()
 _LONGEST = pl.col("line").str.len_bytes().max().alias("longest")
 _PLAIN_TYPES = (t.TEXT, t.INTEGER, t.FLOATING, t.BOOL, t.DATE)
+_SLIPS = {
+    (b"NaN", b"Infinity"): "JSON has no NaN or Infinity: write null",
+    (b"//", b"/*", b"#"): "JSON has no comments",
+    (b"```",): "remove the Markdown fence around the JSON",
+    (
+        b"'",
+        b"None",
+        b"True",
+        b"False",
+    ): "this looks like Python's printing: JSON has double quotes, null, true and false",
+}
 _HTML = {"<": r"\u003c", ">": r"\u003e", "&": r"\u0026", "\u2028": r"\u2028", "\u2029": r"\u2029"}
 
 
@@ -97,6 +108,7 @@ def _malformed(
     before = text[start:at].decode(errors="replace")
     excerpt = before + text[at : at + 200].partition(b"\n")[0].decode(errors="replace").rstrip()
     place = Place(name, first + text.count(b"\n", 0, at), len(before) + 1, excerpt if len(before) < 1000 else None)
+    hint = next((help for starts, help in _SLIPS.items() if text.startswith(starts, at)), hint)
     return error(Code.DATA, what, place, causes=[reason], help=hint)
 
 

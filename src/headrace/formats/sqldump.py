@@ -54,7 +54,12 @@ class SqlDumpTable(DocumentTable):
     def documents(self) -> Iterator[pl.Series]:
         columns: dict[str, list[str]] = {}
         rows: list[dict[str, Any]] = []
+        recognised, unknown = False, 0
         for line, statement in self._statements():
+            known = _CREATE.match(statement) or _INSERT.match(statement)
+            if not known and re.match(r"(?:INSERT|REPLACE|COPY|LOAD\s+DATA)\b", statement, re.IGNORECASE):
+                raise self._mistake("this adds rows in a way other than `INSERT ... VALUES`, which alone is read", line)
+            recognised, unknown = recognised or bool(known), unknown or (line if statement.strip() else 0)
             if match := _CREATE.match(statement):
                 parts = [re.match(_NAME, cell) for cell in self._cells(statement, match.end(), line)[0]]
                 columns[_bare(match[1])] = [_bare(p[0]) for p in parts if p and p[0].upper() not in _NOT_COLUMNS]
@@ -67,6 +72,8 @@ class SqlDumpTable(DocumentTable):
             if len(rows) >= 20_000:
                 yield d.encoded(rows)
                 rows = []
+        if unknown and not recognised:
+            raise self._mistake("this is no SQL dump: it has no `CREATE TABLE` and no `INSERT`", unknown)
         yield d.encoded(rows)
 
     def _tuples(self, statement: str, at: int, names: list[str], line: int) -> Iterator[dict[str, str]]:

@@ -98,7 +98,7 @@ def objects(text: pl.Expr) -> pl.Expr:
 
 
 def _floats(context: Context, style: Style, numbers: pl.Series) -> pl.Series:
-    texts, endless = numbers.cast(pl.String), ~numbers.is_finite()
+    texts, endless = numbers.cast(pl.String).str.replace("e+", "e", literal=True), ~numbers.is_finite()
     if endless.any():
         context.warn(ENDLESS)
         texts = texts.set(endless, "null")

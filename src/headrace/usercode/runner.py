@@ -9,7 +9,6 @@ import polars as pl
 
 from headrace.frames.context import Context
 from headrace.frames.values import dtype_of
-from headrace.plan.diagnostics import Code, warning
 from headrace.usercode.jobs import Failure, Job, prepare, timed
 from headrace.usercode.pool import Parcel, Pool, cores
 from headrace.usercode.randomness import Draws
@@ -91,8 +90,9 @@ class Runner:
                 if isinstance(part, Failure):
                     return part._replace(index=done + part.index)
                 if endless:
-                    message = f"`{self.job.routine.label}` gave NaN or Infinity, which JSON lacks, so they became null"
-                    self.context.warn(warning(Code.DATA, message))
+                    from headrace.frames.json import ENDLESS
+
+                    self.context.warn(ENDLESS)
                 parts.append(part)
                 done += len(part)
                 sent = max(sent, done)

@@ -141,7 +141,7 @@ def _json(m: Machine, value: Value) -> Node:
         pass
     if isinstance(value, Column):
         if value.kind is float:
-            return g.batch(lambda numbers: column_of(numbers.to_list(), t.JSON), pl.String, value.node)
+            return g.node("built", value.node, data=_float_as_json)
         return g.node("built", value.node, data=_text_as_json) if value.kind is str else g.expr(_printed, value.node)
     if isinstance(value, Mapping) and value.ordered and all(type(key) is str for key in value.entries):
         keys = [g.lit(json.dumps(key, ensure_ascii=False) + ":") for key in value.entries]
@@ -161,6 +161,12 @@ def _json(m: Machine, value: Value) -> Node:
 
 def _printed(column: pl.Expr) -> pl.Expr:
     return column.cast(pl.String)
+
+
+def _float_as_json(b: Builder, number: pl.Expr) -> pl.Expr:
+    from headrace.frames.json import as_json
+
+    return as_json(b, b.column(number), t.FLOATING)
 
 
 def _text_as_json(b: Builder, text: pl.Expr) -> pl.Expr:
