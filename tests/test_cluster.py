@@ -97,6 +97,18 @@ def test_same_rows_in_the_same_order(sites, two_workers, tiny_parts, name, limit
         assert (run.record["cluster"]["bytes shuffled"] > 0) == (limit == 0)
 
 
+@pytest.mark.parametrize("name", ["outer join", "its own totals", "union", "join, unnest, join, group"])
+def test_tasks_that_share_a_large_broadcast_take_several_parts(sites, two_workers, tiny_parts, monkeypatch, name):
+    with dask.config.set({"headrace.broadcast-limit": "1MB"}):
+        apart = outcome(PIPELINES[name], "apart", cluster=two_workers)[1]
+        monkeypatch.setattr(
+            "headrace.engine.cluster.sizing.Sizing.tasks", lambda self, parts, size, side: min(parts, 3)
+        )
+        found, merged = outcome(PIPELINES[name], "merged", cluster=two_workers)
+    assert found == outcome(PIPELINES[name], "here")[0]
+    assert merged.record["cluster"]["tasks"] < apart.record["cluster"]["tasks"]
+
+
 def test_frames_and_functions_from_python(folder, two_workers, tiny_parts, monkeypatch):
     Path("only_here.py").write_text("import os\ndef process(n: int) -> str:\n    return f'{n} {os.getpid()}'\n")
     monkeypatch.syspath_prepend(folder)

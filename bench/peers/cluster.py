@@ -5,6 +5,7 @@ import logging
 import sys
 import time
 
+import dask.config
 from distributed import Client, LocalCluster
 
 
@@ -42,14 +43,16 @@ def peak_memory():
 
 if __name__ == "__main__":
     who, job, workers, memory = sys.argv[1:]
-    modules = ["headrace.api", "headrace.engine.cluster.execution"] if who == "headrace" else ["dask.dataframe"]
+    modules = ["headrace.api", "headrace.engine.cluster.execution"] if who != "dask" else ["dask.dataframe"]
+    if who == "headrace-shuffling":
+        dask.config.set({"headrace.broadcast-limit": "8MB"})
     options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.ERROR}
     options |= {"memory_limit": 0 if memory == "0" else memory, "env": {"POLARS_MAX_THREADS": "1"}}
     with LocalCluster(n_workers=int(workers), threads_per_worker=1, **options) as cluster, Client(cluster) as client:
         load(*modules)
         client.run(load, *modules)
         before, started = set(client.nthreads()), time.perf_counter()
-        (by_headrace if who == "headrace" else by_dask)(client, job)
+        (by_headrace if who != "dask" else by_dask)(client, job)
         seconds = time.perf_counter() - started
         print(
             "workers' peak MB:", *client.run(peak_memory).values(), "restarted:", len(before - set(client.nthreads()))

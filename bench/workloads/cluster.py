@@ -81,12 +81,12 @@ def readings(folder: Path, rows: int, variant: int) -> None:
             part.with_columns(site=pl.format("site {}", "site"), note=note).write_csv(file, include_header=not start)
 
 
-def _ours(job: str, workers: int = 2, memory: str = "0") -> list[str]:
-    return peer("cluster.py", "headrace", PIPELINES[job], str(workers), memory)
+def _ours(job: str, workers: int = 2, memory: str = "0", who: str = "headrace") -> list[str]:
+    return peer("cluster.py", who, PIPELINES[job], str(workers), memory)
 
 
-def _against_dask(job: str) -> dict[str, list[str]]:
-    return {"headrace": _ours(job), "dask.dataframe": peer("cluster.py", "dask", job, "2", "0")}
+def _against_dask(job: str, who: str = "headrace") -> dict[str, list[str]]:
+    return {who: _ours(job, who=who), "dask.dataframe": peer("cluster.py", "dask", job, "2", "0")}
 
 
 _SIZES = {"small": 500_000, "usual": 50_000_000}
@@ -102,6 +102,9 @@ WORKLOADS = [
         data="claims",
     ),
     Workload("cluster-join", _SIZES, claims, _against_dask("parquet"), same_csv, data="claims"),
+    Workload(
+        "cluster-shuffle", _SIZES, claims, _against_dask("parquet", "headrace-shuffling"), same_csv, data="claims"
+    ),
     Workload(
         "cluster-join-csv",
         {"small": 3904, "usual": 50_000_000},

@@ -23,7 +23,8 @@ def worker_settings(workers: int) -> dict[str, str]:
     threads = os.environ.get("POLARS_MAX_THREADS") or str(max(1, (os.cpu_count() or 1) // workers))
     budget = max(1, int(os.environ.get(_BUDGET) or _default_budget()) // workers)
     limits = dict.fromkeys(("POLARS_MAX_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), threads)
-    return limits | {_BUDGET: str(budget)}
+    allocator = os.environ.get("_RJEM_MALLOC_CONF", "dirty_decay_ms:5000,muzzy_decay_ms:0")  # keeps freed pages a while
+    return limits | {_BUDGET: str(budget), "_RJEM_MALLOC_CONF": allocator}
 
 
 @contextmanager

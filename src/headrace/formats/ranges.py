@@ -12,9 +12,15 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
+from headrace.extras import require
+from headrace.files import shown
 from headrace.formats.compression import compression_of
 from headrace.formats.tables import Miscut, Spread
-from headrace.formats.text import BLOCK_BYTES, MAX_LINE, encoding_of
+from headrace.formats.text import BLOCK_BYTES, MAX_LINE, encoding_of, too_long
+from headrace.plan.diagnostics import Code, error
+from headrace.plan.spans import Place
+
+_SURVEY_BYTES = 120 << 10  # it stays in the processor's cache, and the allocator reuses its pages
 
 
 class Range(NamedTuple):
@@ -41,7 +47,7 @@ class _Survey(NamedTuple):
     quotes: int
     starts: dict[int, tuple[int, int]]  # by parity of the quotes so far: where a line first starts, and its number
     encoding: str | None  # of the first text that is not ASCII
-    sound: bool  # every line ends in LF, and none is too long
+    sound: bool  # every line ends in LF
 
 
 def ranges(
@@ -72,20 +78,22 @@ def ranges(
 
 
 def _survey(path: Path, quote: bytes, detect: bool, share: tuple[int, int]) -> _Survey:
+    np = require("numpy", "cluster")  # it counts a byte four times as fast as `bytes.count`
     at, end = (_line_start(path, offset) for offset in share)
     lines = quotes = 0
     starts = {0: (at, 0)}
     encoding = None
-    for block in _lines_between(path, at, end):
-        if len(block) > MAX_LINE or (b"\r" in block and block.count(b"\r") != block.count(b"\r\n")):
+    for block in _lines_between(path, at, end, _SURVEY_BYTES):
+        if b"\r" in block and block.count(b"\r") != block.count(b"\r\n"):
             return _Survey(0, 0, {}, None, False)
-        if detect and encoding is None and not block.isascii():
-            encoding = encoding_of(block, path)
+        if detect and encoding is None and not block.isascii():  # judged on as much text as a whole read would see
+            encoding = encoding_of(next(_lines_between(path, at, path.stat().st_size)), path)
+        codes = np.frombuffer(block, np.uint8)
         if quote and quote in block:
             if not quotes and (odd := _after_odd_quotes(block, quote)):
                 starts[1] = at + odd, lines + block.count(b"\n", 0, odd)
-            quotes += block.count(quote)
-        at, lines = at + len(block), lines + block.count(b"\n")
+            quotes += int(np.count_nonzero(codes == quote[0]))
+        at, lines = at + len(block), lines + int(np.count_nonzero(codes == ord("\n")))
     return _Survey(lines, quotes, starts, encoding, True)
 
 
@@ -111,8 +119,15 @@ def _line_start(path: Path, offset: int) -> int:
         return file.tell()
 
 
-def _lines_between(path: Path, start: int, end: int) -> Iterator[bytes]:
+def _lines_between(path: Path, start: int, end: int, size: int = BLOCK_BYTES) -> Iterator[bytes]:
     with path.open("rb") as file:
-        file.seek(start)
-        while (left := end - file.tell()) > 0 and (block := file.read(min(left, BLOCK_BYTES))):
-            yield block if len(block) == left else block + file.readline(MAX_LINE)
+        while start < end:
+            file.seek(min(start + size, end) - 1)  # finding the block's end first saves copying it
+            if len(file.readline(MAX_LINE)) == MAX_LINE:
+                raise too_long(Place(shown(path)))
+            length = file.tell() - start
+            file.seek(start)
+            if len(block := file.read(length)) < max(1, length):
+                raise error(Code.INPUT, "this file became shorter while it was being read", Place(shown(path)))
+            yield block
+            start += length

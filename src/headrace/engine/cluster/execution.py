@@ -31,7 +31,7 @@ _MOST_WARNINGS_A_PLACE = 100
 def execute_on_cluster(plan: TypedPlan, options: RunOptions) -> Run:
     with connected(options.cluster) as client:
         threads = threads_of(client, options.on_warning or (lambda _: None))
-        return _ClusterExecution(plan, options, client, Sizing.configured(threads)).run()
+        return _ClusterExecution(plan, options, client, Sizing.of(client, threads)).run()
 
 
 class _ClusterExecution(Execution):

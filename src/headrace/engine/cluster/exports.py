@@ -43,7 +43,9 @@ class Exporting(Step):
         if export.form is Form.GROUPS:
             assert self.keyed is not None
             frame, grouping = run.handed_over(self.keyed, rows)
-            data, groups = grouping.first_half(frame), list(grouping.keys)
+            traced = {cell.origin for cell in context.cells_of(grouping.keys)}  # a fault in a key names its line
+            unread = [o.ordinal for o in shapes.unmarked(rows).origins if o not in traced]
+            data, groups = grouping.first_half(frame, unread), list(grouping.keys)
             order = shapes.marks_of(rows.origins) if grouping.merges else order
         else:
             frame, keys = self._with_keys(run, rows) if self.keyed else (rows.frame, {})

@@ -1,6 +1,6 @@
 """A grouping in two halves: what each part sends, and how what they all sent becomes the groups."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import polars as pl
@@ -24,11 +24,13 @@ class Grouping(NamedTuple):
         read = (name for reduction in self.reductions for name in reduction.expr.meta.root_names() if name)
         return list(dict.fromkeys([*self.keys, *read]))
 
-    def first_half(self, frame: pl.LazyFrame) -> pl.LazyFrame:
+    def first_half(self, frame: pl.LazyFrame, unread: Collection[str]) -> pl.LazyFrame:
+        """`unread` names the carried columns whose values nothing will need."""
         if not self.merges:
             return frame.select(self.columns())
-        columns = [reduction.expr.alias(reduction.name) for reduction in self.reductions]
-        return frame.group_by(self.keys).agg(columns) if self.keys else frame.select(columns)
+        columns = [r.expr.alias(r.name) for r in self.reductions if r.name not in unread]
+        frame = frame.group_by(self.keys).agg(columns) if self.keys else frame.select(columns)
+        return frame.with_columns(pl.lit(None, pl.Int64).alias(name) for name in unread).select(self.columns())
 
     def second_half(self, sent: pl.LazyFrame) -> pl.LazyFrame:
         sent = sent.rename({str(n): name for n, name in enumerate(self.columns())})

@@ -80,7 +80,7 @@ class Planner:
         else:
             for side in streams[1:]:
                 yield from self._keep(side)
-            small = all(self._kept[side][0].size <= self.sizing.broadcast_limit for side in streams[1:])
+            small = all(self.sizing.broadcasts(self._kept[side][0].size, flows[0].size) for side in streams[1:])
             if way is Way.BY_KEY and not (streams[1:] and small):
                 yield from self._by_key(node, streams)
             else:
@@ -99,7 +99,7 @@ class Planner:
         count = self.sizing.parts(size) if way is Way.PARTS else 1
         if parts := count > 1 and table.cut(count, self.dispatcher.map):
             stage = self._new_stage(len(parts))
-            stage.source = node.name, [self.job.dumps(part) for part in parts]
+            stage.source = node.name, [[self.job.dumps(part)] for part in parts]
             self.dispatcher.take_checksums(table.files)
             self._add(stage, node, [], size)
         else:
@@ -117,6 +117,9 @@ class Planner:
         size = sum(self._flows[stream].size for stream in streams)
         flow = yield from self._in_parts(streams[0], size, ordered=not keeps_origins(node.step))
         sides = [self._broadcast(flow.stage, side) for side in streams[1:]]
+        if not flow.stage.shuffles:
+            side = sum(self._kept[side][0].size for side in streams[1:])
+            flow.stage.fewest = min(flow.stage.fewest, self.sizing.tasks(flow.stage.tasks, flow.size, side))
         self._add(flow.stage, node, [flow.local, *sides], size, flow.homes)
 
     def _on_every_input(self, node: Node, streams: Sequence[Stream]) -> Placing:
@@ -159,7 +162,7 @@ class Planner:
         self._finish([flow.stage])
         self._unread[stream] += 1
         stored = flow.stage.stored(name)
-        small = stored.size <= self.sizing.broadcast_limit
+        small = self.sizing.gathers(stored.size)
         if small or self._splits[node.name].makes_handles or not self.job.loads(stored.shape).keys:
             stage = self._solo_stage()
             self._add(stage, node, [self._take(stage, [Intake(stream, *stored)])], stored.size)
@@ -263,5 +266,7 @@ class Planner:
             for stream, flow in self._flows.items()
             if flow.stage in together and self._unread.get(stream) and stream not in self._kept
         }
+        for stage in together:
+            stage.merge_parts()
         self.dispatcher.run([stage for stage in self.stages if stage in together])
         self._kept |= {stream: (flow.stage.stored(name), flow) for stream, (name, flow) in stored.items()}

@@ -1,7 +1,7 @@
 """How many parts to cut rows into. The settings are read from Dask's configuration, under `headrace`."""
 
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import dask.config
 from dask.utils import parse_bytes
@@ -12,6 +12,9 @@ from headrace.formats.tables import Table
 
 _PARTS_A_THREAD = 4  # so that a slow part does not leave the other workers idle for long
 _BYTES_A_CELL = 10
+_SHARE = 16
+_ALWAYS_SMALL = 8 << 20
+_ROWS_A_SIDE = 6  # a task should read this many times the size of what is broadcast to it
 
 
 class Sizing(NamedTuple):
@@ -21,9 +24,26 @@ class Sizing(NamedTuple):
     broadcast_limit: int
 
     @classmethod
-    def configured(cls, threads: int) -> "Sizing":
-        defaults = {"largest-part": "64MiB", "smallest-part": "64KiB", "broadcast-limit": "64MiB"}
-        return cls(threads, *(parse_bytes(dask.config.get(f"headrace.{key}", size)) for key, size in defaults.items()))
+    def of(cls, client: Any, threads: int) -> "Sizing":
+        """Unless it is set, no size is more than a small share of the memory that a worker has for one task."""
+        workers = client.scheduler_info(n_workers=-1)["workers"].values()
+        memory = min((w["memory_limit"] // w["nthreads"] for w in workers if w["memory_limit"]), default=1 << 40)
+        defaults = {"largest-part": 64 << 20, "smallest-part": 64 << 10, "broadcast-limit": 256 << 20}
+        sizes = [dask.config.get(f"headrace.{key}", min(size, memory // _SHARE)) for key, size in defaults.items()]
+        return cls(threads, *map(parse_bytes, sizes))
+
+    def broadcasts(self, side: int, main: int) -> bool:
+        """Whether every thread should read one input whole, in place of a shuffle of both."""
+        return side <= self.broadcast_limit and (side <= _ALWAYS_SMALL or side * self.threads <= main)
+
+    def gathers(self, size: int) -> bool:
+        """Whether partial results are few enough for one worker to merge."""
+        return size <= min(self.broadcast_limit, self.largest_part)
+
+    def tasks(self, parts: int, size: int, broadcast: int) -> int:
+        """How many tasks to make of some parts. Each must index what is broadcast, so a large side calls for few."""
+        most = size // max(1, _ROWS_A_SIDE * min(broadcast, self.broadcast_limit))
+        return parts if broadcast <= _ALWAYS_SMALL else min(parts, max(1, most // self.threads) * self.threads)
 
     def parts(self, size: int) -> int:
         wanted = min(size // max(1, self.smallest_part), self.threads * _PARTS_A_THREAD)

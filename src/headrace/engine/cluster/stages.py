@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from enum import Enum, auto
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -86,7 +87,7 @@ class Work(NamedTuple):
     exports: Sequence[Export]
     intakes: Mapping[str, Intake]
     part: int | None = None  # None where the steps see all their rows
-    source: tuple[str, bytes] | None = None  # a step that starts a chain, and its part of the table
+    source: tuple[str, Sequence[bytes]] | None = None  # a step that starts a chain, and its parts of the table
     handles: Sealed | None = None  # what the handles made by earlier stages refer to
     totals: "Totals | None" = None  # in place of running, give the warnings that these counts call for
 
@@ -139,13 +140,26 @@ class Stage:
         self.steps: dict[str, tuple[tuple[str, Stream], ...]] = {}
         self.exports: list[Export] = []
         self.intakes: dict[str, Sequence[Intake]] = {}  # for each task
-        self.source: tuple[str, Sequence[bytes]] | None = None
+        self.source: tuple[str, Sequence[Sequence[bytes]]] | None = None
+        self.fewest = parts or 1  # the number of tasks that would suit its steps best
         self.shuffles: list[Shuffle] = []  # those that feed it
         self.reports: list[Report] = []  # none until it has run; until then, more steps may join it
 
     @property
     def tasks(self) -> int:
         return self.parts or 1
+
+    def merge_parts(self) -> None:
+        """Give each task several neighbouring parts, unless it would have to hold them all for a shuffle."""
+        if self.fewest == self.tasks or any(export.route is not Route.FILE for export in self.exports):
+            return
+        spans = list(pairwise(self.tasks * n // self.fewest for n in range(self.fewest + 1)))
+        if self.source:
+            self.source = self.source[0], [list(chain(*self.source[1][a:b])) for a, b in spans]
+        for name, each in self.intakes.items():
+            pieces = (dict.fromkeys(piece for intake in each[a:b] for piece in intake.pieces) for a, b in spans)
+            self.intakes[name] = [each[0]._replace(pieces=list(merged)) for merged in pieces]
+        self.parts = self.fewest
 
     def work(self, n: int, handles: Sealed | None) -> Work:
         intakes = {name: each[n] for name, each in self.intakes.items()}

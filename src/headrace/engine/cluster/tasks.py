@@ -34,6 +34,7 @@ from headrace.formats.tables import Miscut, Table
 from headrace.frames.context import Cancelled, Context
 from headrace.frames.reducers import Reduction
 from headrace.frames.rows import Rows, Tally
+from headrace.frames.services import Services
 from headrace.plan.declarations import Step
 from headrace.plan.graph import Node, Stream, TypedPlan
 
@@ -61,6 +62,17 @@ class Attempt(Transaction):
 
     def close(self) -> None:
         self._locks.close()
+
+
+class _Chain(Table):
+    """Neighbouring parts of one table."""
+
+    def __init__(self, parts: Sequence[Table]) -> None:
+        self.parts, self.name = parts, getattr(parts[0], "name", "")
+        self.rows = None if parts[0].rows is None else sum(part.rows or 0 for part in parts)
+
+    def scan(self, run: Services | None) -> pl.LazyFrame:
+        return pl.concat([part.scan(run) for part in self.parts])
 
 
 class _TaskContext(Context):
@@ -159,9 +171,10 @@ class TaskCompiler(Compiler):
     # Services
 
     def part_of(self, table: Table) -> Table:
-        source = self.work.source
-        part: Table = self.job.loads(source[1]) if source and source[0] == self.step else table
-        return part
+        if not self.work.source or self.work.source[0] != self.step:
+            return table
+        parts: list[Table] = list(map(self.job.loads, self.work.source[1]))
+        return _Chain(parts) if parts[1:] else parts[0]
 
     def reduced(self, frame: pl.LazyFrame, keys: Sequence[str], reductions: Sequence[Reduction]) -> pl.LazyFrame:
         if self._handed is not None:
