@@ -222,7 +222,7 @@ def where(n: int) -> int:
     return os.getpid()
 HERE, WAIT = os.getpid(), float(os.environ['WAIT'])
 text = "input('rows') -> select({p: where(n)})"
-run = hr.pipeline(text, inputs={'rows': pl.DataFrame({'n': range(2500)})}, functions={'where': where}).run(output='out')
+run = hr.pipeline(text, inputs={'rows': pl.DataFrame({'n': range(1500)})}, functions={'where': where}).run(output='out')
 print(next(iter(run.outputs.values())).to_polars()['p'].n_unique() > 1)
 """
 

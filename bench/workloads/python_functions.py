@@ -8,7 +8,7 @@ from bench.agreement import same_csv
 from bench.harness import PEERS, Workload, api, headrace, peer
 
 TRANSLATED = ("branching", "tables", "curve", "impact", "label", "scalar_numpy", "damage_states")
-AS_WRITTEN = ("solver", "pseudonym", "likeness", "trivial")
+AS_WRITTEN = ("solver", "pseudonym", "trivial")
 WHOLE = {"damage_states": ("frame, depth, cost", "numpy"), "solver": ("depth, cost", "loop")}
 SIZES = {"small": 4000, "usual": 2_000_000, "large": 20_000_000}
 

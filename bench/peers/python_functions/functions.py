@@ -3,7 +3,6 @@
 import hashlib
 import math
 import re
-from difflib import SequenceMatcher
 from typing import TypedDict
 
 import numpy as np
@@ -104,10 +103,6 @@ def solver(depth: float, cost: float) -> float:
 def pseudonym(frame: str, use: str, cost: float) -> str:
     words = re.findall(r"[A-Z][a-z]+", f"{frame} {use}")
     return hashlib.sha256("/".join([*sorted(words), repr(cost)]).encode()).hexdigest()[:12]
-
-
-def likeness(frame: str, use: str) -> float:
-    return SequenceMatcher(None, frame, use).quick_ratio()
 
 
 def trivial(cost: float) -> int:

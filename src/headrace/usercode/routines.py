@@ -4,7 +4,6 @@ import hashlib
 import inspect
 import marshal
 import pickle
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
@@ -36,7 +35,6 @@ class Routine:
     ) -> None:
         self.name, self.source, self.adapter, self.given = name, source, adapter, dict(given or {})
         self.label = label or name  # what messages call it
-        self.load_seconds = 0.0
         self.seeded: dict[str, Any] = {}  # the states of the global generators that the script's body seeded
         self.used = False
 
@@ -49,10 +47,8 @@ class Routine:
         """The script's names, once its body has run."""
         if not isinstance(self.source, Script):
             return {self.name: self.source}
-        started = time.perf_counter()
         with seeds_set(self.seeded, self.source.text):
             names = self.source.load(self.given)
-        self.load_seconds = time.perf_counter() - started
         return names
 
     @property

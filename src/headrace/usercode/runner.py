@@ -13,7 +13,7 @@ from headrace.usercode.jobs import Failure, Job, prepare, timed
 from headrace.usercode.pool import Parcel, Pool, cores
 from headrace.usercode.randomness import Draws
 
-WORKER_START_SECONDS = 0.2  # about what a worker takes to start, before it loads the user's module
+WORKER_START_SECONDS = 0.15  # about what a worker takes to start; less work than this is done here
 _HERE_SECONDS, _AWAY_SECONDS = 0.02, 0.08  # the work in one chunk of rows
 _POLL_SECONDS = 0.1
 
@@ -46,7 +46,7 @@ class Runner:
     def __init__(self, job: Job, context: Context) -> None:
         self.job, self.context = job, context
         self._turn = threading.Lock()  # one thread at a time runs the function in this process
-        self._rows, self._seconds = 0, 0.0
+        self._offered, self._rows, self._seconds = 0, 0, 0.0  # rows handed in, rows done, and the time that they took
         self._pace = _HERE_SECONDS  # seconds a row, lately
         self._parcel: Parcel | None = None
         self._starting: list[Future[Any]] = []
@@ -71,6 +71,7 @@ class Runner:
         parts: list[pl.Series] = []
         away: deque[Future[Any]] = deque()
         sent = done = 0
+        self._offered += batch.height
         try:
             while done < batch.height:
                 self.context.stop_if_failed()
@@ -96,7 +97,7 @@ class Runner:
                 parts.append(part)
                 done += len(part)
                 sent = max(sent, done)
-                self._account(len(part), seconds, batch.height - done)
+                self._account(len(part), seconds)
         finally:
             for future in away:
                 future.cancel()
@@ -118,7 +119,7 @@ class Runner:
         """The rows that take about this long. It grows by steps, in case the first rows were the quick ones."""
         return max(1, min(int(seconds / self._pace), 8 * self._rows + 1))
 
-    def _account(self, rows: int, seconds: float, left: int) -> None:
+    def _account(self, rows: int, seconds: float) -> None:
         with self._turn:
             first = not self._rows  # which may have paid for an import
             self._rows, self._seconds, self._pace = (
@@ -128,8 +129,8 @@ class Runner:
             )
             if first or self._stays_here or self._parcel:
                 return
-            foreseen = self._seconds + left * self._pace * (self._seconds > _HERE_SECONDS)
-            if foreseen > WORKER_START_SECONDS + self.job.routine.load_seconds:
+            foreseen = self._seconds + (self._offered - self._rows) * self._pace * (self._seconds > _HERE_SECONDS)
+            if foreseen > WORKER_START_SECONDS:
                 self._start_workers()
 
     def _start_workers(self) -> None:
