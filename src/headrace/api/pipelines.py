@@ -12,6 +12,7 @@ from headrace.api.environment import environment
 from headrace.api.scripts import current_script
 from headrace.dialects import Program, Request
 from headrace.engine.options import Progress, RunOptions
+from headrace.extras import naming_extras
 from headrace.plan import syntax as s
 from headrace.plan.check import check_expression, check_plan
 from headrace.plan.diagnostics import Code, Diagnostic, HeadraceError, Outdated, did_you_mean, error, warning
@@ -145,6 +146,7 @@ class Pipeline:
         parameters = {**self.request.parameters, **(params or {})}
         return dialects.load(self.request._replace(parameters=parameters, part=part, evaluate=_constant), self.dialect)
 
+    @naming_extras()
     def checked(self, params: Mapping[str, Any] | None = None, part: int = 0) -> Checked:
         with masking(()):
             program = self.program(params, part)
@@ -178,6 +180,7 @@ class Pipeline:
         return f"<Pipeline {self.request.target!r}>"
 
 
+@naming_extras()
 def _run(checked: Checked, options: RunOptions, own_folder: bool, announce: Callable[[Diagnostic], None]) -> "Run":
     from headrace.engine.execution import execute
 
