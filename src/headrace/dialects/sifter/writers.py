@@ -75,7 +75,7 @@ def _table_write(g: Graph, rows: Stream, o: Options, e: Terms) -> Stream:
     cells = {name: e.call("json_text", e.key(name), sort_keys=True, short_numbers=True) for name in columns}
     if len(cells) < len(columns):
         raise error(Code.ARGUMENT, "a column is listed twice", o.need("columns").span)
-    options: dict[str, Any] = {"separator": o.separator(), "quoting": "needed"}
+    options: dict[str, Any] = {"separator": o.separator()}
     options |= {"header": False} if o.flag("skipColumnHeader") else {}
     options |= {"preamble": o.text("header")} if o.get("header") else {}
     file = g.templates.constant(o.need("path", "output")).lstrip("/")
