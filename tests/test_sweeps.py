@@ -40,6 +40,7 @@ def reasons(sweep):
 
 
 CHAINS = [
+    ("filter(kind != 'b' and float(x) > $a and int(n) > $b) -> group({kind, sum(float(x) * $b)}, by: kind)", "fused"),
     ("filter(int(n) > $a) -> select({kind, y: int(n) * $b}) -> group({kind, sum(y), mean(y), count(*)}, by: kind)", "fused"),
     ("select({kind, y: float(x) * $b, n}) -> filter(int(n) != $a) -> filter(kind != 'e') -> filter(int(n) < 12 - $b) -> group({kind, min(y), max(y), count(y), max(n)}, by: kind)", "fused"),
     ("filter(int(n) > $a) -> group({kind, median(int(n) * $b), to_list(n), stddev(int(n))}, by: kind)", "fused"),

@@ -97,6 +97,7 @@ WORKLOADS = [
         {
             "headrace": headrace("pipeline", "eval", PIPELINE, *_SWEPT),
             "api": [sys.executable, "-c", _API.format(PIPELINE, GRID)],
+            "polars scripts": peer("sweeps_polars.py", "scripts"),
             "polars loop": peer("sweeps_polars.py", "loop"),
             "polars together": peer("sweeps_polars.py", "together"),
         },

@@ -27,6 +27,7 @@ from headrace.plan.graph import Node
 from headrace.plan.types import Handle
 from headrace.steps.filter import Filter
 from headrace.steps.group import Columns, Group, carried
+from headrace.steps.join import terms_of
 from headrace.steps.select import Select
 
 MOST_MEMBERS = 64  # a flag is a bit of one UInt64
@@ -151,20 +152,17 @@ def lower_together(context: Context, rows: Rows, members: Sequence[Member], spil
     for member in members:
         member.row = rows.row
     for level in range(len(members[0].chain) - bool(members[0].group)):
-        done: dict[int, tuple[Any, list[Context]]] = {}  # members may have a step in common
-        results = []
-        for member in members:
-            step, first = member.chain[level].step, len(member.contexts)
-            if id(step) in done:
-                member.contexts += done[id(step)][1]
-            else:
-                done[id(step)] = b.lower_step(member, step), member.contexts[first:]
-            results.append(done[id(step)][0])
-        if isinstance(members[0].chain[level].step, Filter):
-            _filter(b, members, results)
-        else:
-            for member, row in zip(members, results, strict=True):
+        steps: list[Any] = [member.chain[level].step for member in members]
+        if isinstance(steps[0], Select):
+            for member, row in zip(members, b.lower_each(members, steps, [s.result for s in steps]), strict=True):
                 member.row = v.Record(row.fields)
+            continue
+        # Term by term, so that what they all test drops rows first, and later steps can use what a term computes.
+        terms = [list(terms_of(step.condition)) for step in steps]
+        if len(set(map(len, terms))) > 1 or any(map(has_effects, steps)):
+            terms = [[step.condition] for step in steps]
+        for conditions in zip(*terms, strict=True):
+            _filter(b, members, [b.name(column) for column in b.lower_each(members, steps, conditions)])
     (_store_groups if members[0].group else _store_rows)(b, rows, members, spill)
 
 
@@ -185,7 +183,8 @@ def _store_groups(b: "_Remembering", rows: Rows, members: Sequence[Member], spil
     alike: dict[Any, list[_Grouping]] = {}
     for member in members:
         assert member.group
-        columns = b.lower_step(member, member.group)
+        b.turn_to(member, member.group.row)
+        columns = member.group.columns(b)
         reducer = _PooledReducer(Builder(b.context, rows.origins, rows.identity), pool)
         member.group.reduce(reducer, columns)
         combines = all(reduction.combine for reduction in reducer.reductions)
@@ -255,14 +254,20 @@ class _Remembering(Builder):
         self._columns: dict[_Same, pl.Expr] = {}
         self._member: Member
 
-    def lower_step(self, member: Member, step: Any) -> Any:
-        """What a member's step computes for each row: a new row, the name of a condition, or a group's columns."""
-        self._member, self.variables[step.row] = member, member.row
-        if isinstance(step, Group):
-            return step.columns(self)
-        if isinstance(step, Select):
-            return self.keep(self.lower(step.result), full=True)
-        return self.name(self.expr(step.condition))
+    def turn_to(self, member: Member, row: x.Var) -> None:
+        self._member, self.variables[row] = member, member.row
+
+    def lower_each(self, members: Sequence[Member], steps: Sequence[Any], values: Sequence[x.Typed]) -> list[Any]:
+        """For each member, an expression of its step as columns. Members may have a step in common."""
+        done: dict[int, _Lowered] = {}
+        for member, step, value in zip(members, steps, values, strict=True):
+            if id(step) in done:
+                member.contexts += done[id(step)].contexts
+            else:
+                self.turn_to(member, step.row)
+                first = len(member.contexts)
+                done[id(step)] = _Lowered(self.keep(self.lower(value), full=True), member.contexts[first:])
+        return [done[id(step)].value for step in steps]
 
     def column(self, expr: pl.Expr, *, full: bool = False) -> pl.Expr:
         if expr.meta.is_column() or (not full and expr.meta.is_literal()):

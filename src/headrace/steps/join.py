@@ -70,7 +70,7 @@ class Join(Step):
         self.spatial: list[tuple[Typed, str, Typed]] = []  # at most one: a left shape, a predicate, a right shape
         c.inlining = True
         both = x.Pack(c.fields(self.left) | c.fields(self.right))
-        for term in _terms(c.folded(c.condition(on, Scope(both)))) if on else ():
+        for term in terms_of(c.folded(c.condition(on, Scope(both)))) if on else ():
             self._file(term)
         if any(symbol == "=" for _, symbol, _ in self.keys) and not self.spatial:
             self.method = "equality"
@@ -216,10 +216,11 @@ def _holds_coverage(row: t.Struct) -> bool:
     return any(kind in ("Coverage", "Bookmark") for kind in kinds)
 
 
-def _terms(condition: Typed) -> Iterator[Typed]:
+def terms_of(condition: Typed) -> Iterator[Typed]:
+    """The parts that `and` joins."""
     if isinstance(condition, x.Call) and condition.op is CONNECT and condition.options["symbol"] == "and":
         for side in condition.children:
-            yield from _terms(side)
+            yield from terms_of(side)
     else:
         yield condition
 
