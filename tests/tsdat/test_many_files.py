@@ -95,3 +95,22 @@ def test_a_project_dispatches_by_trigger(cli):
     assert outputs() == ["north.met.b1.20260301.000000.nc", "south.met.b1.20260302.000000.nc"]
     assert cli("run", "site", write("both.csv", day(9))).status == 1
     assert len(cli("run", "site", "both.csv", "--multidispatch").stdout.split()) == 2
+
+
+def test_files_that_are_defined_alike_keep_their_own_values_and_attributes(folder):
+    import netCDF4
+
+    lengths = {"a.csv": 300, "b.csv": 310, "c.csv": 400, "d-å.csv": 300, "e.csv": 257, "f.csv": 3, "g.csv": 3}
+    files = [write(name, day(number, rows)) for number, (name, rows) in enumerate(lengths.items(), 1)]
+    config = project({"dataset/data_vars/height": {"dims": [], "dtype": "float", "data": 4.5, "attrs": {"units": "m"}}})
+    with concurrent.futures.ThreadPoolExecutor(1) as executor:
+        runs = hr.ingest.run(config, files, executor=executor).runs
+    orders = set()
+    for (name, rows), outcome in zip(lengths.items(), runs, strict=True):
+        with netCDF4.Dataset(outcome.outputs[0]) as file:
+            file.set_auto_mask(False)
+            assert (file.inputs, file.title, file["height"][...]) == (str(folder / name), "Pier", 4.5)
+            assert file["air"][:].tolist() == pytest.approx([(18 + n) / 1.8 for n in range(rows)])
+            assert file["qc_air"][:].tolist() == [2 * (n > 63) for n in range(rows)]
+            orders.add(tuple(file.ncattrs()))
+    assert len(orders) == 1

@@ -1,24 +1,23 @@
 """Writing netCDF-4 by the CF conventions, as xarray would, in a fraction of the time."""
 
 import math
-import os
+import pickle
 import threading
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from headrace.datasets.casting import in_own_type
+from headrace.datasets.chunks import chunk_shape, fill_in
 from headrace.datasets.model import TIME, Dataset, Variable
 from headrace.datasets.times import to_counts
 from headrace.extras import require
 from headrace.plan.diagnostics import Code, error
-from headrace.quality.checks import Array, missing
+from headrace.quality.checks import missing
 
 LIBRARY = threading.RLock()  # the netCDF library serves one thread at a time
-_CHUNK_BYTES = 1 << 20
 _OWN_DEFLATE_BYTES = 4 << 20  # past this much, compressing here repays the import of h5py
 _PACKING = ("scale_factor", "add_offset", "_Unsigned", "missing_value", "least_significant_digit", "dtype")
 _KEPT_ENCODING = (*_PACKING, "_FillValue", "units", "calendar")
@@ -26,7 +25,7 @@ _KEPT_ENCODING = (*_PACKING, "_FillValue", "units", "calendar")
 
 def write_netcdf(dataset: Dataset, path: Path, options: Mapping[str, Any] = {}) -> None:
     """Options: `level` and `engine` of compression, `unlimited` time, and `xarray`, for `Dataset.to_netcdf`."""
-    netcdf = require("netCDF4", "ingest")
+    require("netCDF4", "ingest")
     level, engine = options.get("level", 1), options.get("engine", "zlib")
     unlimited = {*dataset.encoding.get("unlimited_dims", ()), *[TIME] * options.get("unlimited", True)}
     try:
@@ -35,7 +34,7 @@ def write_netcdf(dataset: Dataset, path: Path, options: Mapping[str, Any] = {}) 
             if options.get("xarray") or engine != "zlib" or not all(stored.values()):
                 _by_xarray(dataset, path, level, engine, unlimited, options.get("xarray", {}))
             else:
-                _directly(netcdf, dataset, {n: v for n, v in stored.items() if v}, path, level, unlimited)
+                _directly(dataset, {n: v for n, v in stored.items() if v}, path, level, unlimited)
     except (TypeError, ValueError, AttributeError, OverflowError, RuntimeError) as refusal:
         raise error(Code.OUTPUT, f"`{path.name}` cannot be written as netCDF", causes=[str(refusal)]) from None
 
@@ -73,68 +72,99 @@ def _encoded(dataset: Dataset, name: str) -> Variable | None:
     return Variable(variable.dims, values, in_own_type(attrs, values.dtype), {"_FillValue": fill})
 
 
-def _directly(
-    netcdf: Any, dataset: Dataset, variables: Mapping[str, Variable], path: Path, level: int, unlimited: set[str]
-) -> None:
-    numeric = {name: v.values for name, v in variables.items() if v.kind != "O" and v.dims and v.values.size}
-    own = numeric if level and sum(values.nbytes for values in numeric.values()) > _OWN_DEFLATE_BYTES else {}
-    own = {name: values for name, values in own.items() if name not in dataset.sizes or variables[name].dims == (name,)}
-    with netcdf.Dataset(path, "w", format="NETCDF4") as file:
-        used = {label for v in variables.values() for label in str(v.attrs.get("coordinates", "")).split()}
-        spare = " ".join(sorted(dataset.labels - used))
-        file.setncatts(attributes(dataset.attrs | ({"coordinates": spare} if spare else {})))
-        for dim, size in dataset.sizes.items():
-            file.createDimension(dim, None if dim in unlimited else size)
-        made = {}
-        for name, variable in variables.items():
-            chunked = name in numeric and (level or unlimited & set(variable.dims))
-            made[name] = file.createVariable(
-                name,
-                str if variable.kind == "O" else variable.values.dtype,
-                variable.dims,
-                compression="zlib" if level and name in numeric else None,
-                complevel=level,
-                chunksizes=_chunk_shape(variable.values) if chunked else None,
-                fill_value=variable.fill,
-            )
-            made[name].setncatts(attributes(variable.attrs))
-        for name, variable in variables.items():
-            if name not in own and variable.values.size:
-                made[name].set_auto_maskandscale(False)
-                made[name][...] = variable.values if variable.dims else variable.values[()]
-    if own:
-        _deflate_into(path, own, level)
+class _Definition(NamedTuple):
+    """All that a file is, but for its own attributes and the numbers in its chunks."""
+
+    dims: dict[str, int | None]
+    variables: Mapping[str, Variable]
+    chunks: dict[str, tuple[int, ...]]
+    level: int
+
+    def key(self) -> bytes:
+        parts = [
+            (n, v.dims, v.values.dtype.str, v.attrs, v.fill, n in self.chunks or v.values)
+            for n, v in self.variables.items()
+        ]
+        return pickle.dumps((self.dims, self.chunks, self.level, parts))
+
+    def write(self, path: Path, attrs: Mapping[str, Any], with_chunks: bool) -> None:
+        with require("netCDF4", "ingest").Dataset(path, "w", format="NETCDF4") as file:
+            file.setncatts(attrs)
+            for dim, size in self.dims.items():
+                file.createDimension(dim, size)
+            made = {}
+            for name, variable in self.variables.items():
+                made[name] = file.createVariable(
+                    name,
+                    str if variable.kind == "O" else variable.values.dtype,
+                    variable.dims,
+                    compression="zlib" if self.level and name in self.chunks else None,
+                    complevel=self.level,
+                    chunksizes=self.chunks.get(name),
+                    fill_value=variable.fill,
+                )
+                made[name].setncatts(attributes(variable.attrs))
+            for name, variable in self.variables.items():
+                if variable.values.size and (with_chunks or name not in self.chunks):
+                    made[name].set_auto_maskandscale(False)
+                    made[name][...] = variable.values if variable.dims else variable.values[()]
 
 
-def _chunk_shape(values: Array) -> tuple[int, ...]:
-    """Whole rows, about a megabyte in all, in chunks of equal length."""
-    count = -(-values.nbytes // _CHUNK_BYTES)
-    return (-(-len(values) // count), *values.shape[1:])
+class _Last:
+    """The last file that this process wrote. A day's file is nearly always defined as the day before's was."""
+
+    key = b""
+    attrs: list[bytes] = []  # each pickled
+    blank: tuple[int, bytes] | None = None  # that file with no chunks and only so many of its attributes
 
 
-def _deflate_into(path: Path, arrays: Mapping[str, Array], level: int) -> None:
-    """Shuffle and deflate the chunks on every core. The library would do the same on one, five times slower."""
-    import zlib
+def _directly(dataset: Dataset, variables: Mapping[str, Variable], path: Path, level: int, unlimited: set[str]) -> None:
+    used = {label for v in variables.values() for label in str(v.attrs.get("coordinates", "")).split()}
+    spare = " ".join(sorted(dataset.labels - used))
+    attrs, sizes = attributes(dataset.attrs | ({"coordinates": spare} if spare else {})), dataset.sizes
+    numeric = {name: v for name, v in variables.items() if v.kind != "O" and v.dims and v.values.size}
+    chunks = {
+        name: chunk_shape(v.values, v.dims[0] in unlimited)
+        for name, v in numeric.items()
+        if level or unlimited & set(v.dims)
+    }
+    definition = _Definition(
+        {dim: None if dim in unlimited else n for dim, n in sizes.items()}, variables, chunks, level
+    )
+    arrays = {name: (numeric[name].values, shape[0]) for name, shape in chunks.items()}
+    if not level or any(name in sizes and v.dims != (name,) for name, v in variables.items()):  # HDF5 renames those
+        definition.write(path, attrs, with_chunks=True)
+    elif sum(values.nbytes for values, _ in arrays.values()) > _OWN_DEFLATE_BYTES:
+        definition.write(path, attrs, with_chunks=False)
+        fill_in(path, arrays, level)
+    elif (later := _from_blank(definition, attrs, path)) is not None:
+        fill_in(path, arrays, level, later)
+    else:
+        definition.write(path, attrs, with_chunks=True)
 
-    h5py, isal = require("h5py", "ingest"), require("isal.isal_zlib", "ingest")
-    compress = isal.compress if level == 1 else zlib.compress
 
-    def packed(part: Array, rows: int) -> bytes:
-        if len(part) < rows:
-            part = np.concatenate([part, np.zeros((rows - len(part), *part.shape[1:]), part.dtype)])
-        shuffled = np.ascontiguousarray(np.ascontiguousarray(part).view(np.uint8).reshape(-1, part.itemsize).T)
-        return bytes(compress(shuffled.reshape(-1).data, level))
-
-    threads = int(os.environ.get("POLARS_MAX_THREADS") or os.cpu_count() or 1)
-    with h5py.File(path, "r+") as file, ThreadPoolExecutor(threads) as pool:
-        for name, values in arrays.items():
-            stored, rows = file[name], _chunk_shape(values)[0]
-            if stored.shape != values.shape:
-                stored.resize(values.shape)
-            starts = range(0, len(values), rows)
-            chunks = pool.map(packed, [values[start : start + rows] for start in starts], [rows] * len(starts))
-            for start, chunk in zip(starts, chunks, strict=True):
-                stored.id.write_direct_chunk((start, *[0] * (values.ndim - 1)), chunk)
+def _from_blank(definition: _Definition, attrs: dict[str, Any], path: Path) -> dict[str, str] | None:
+    """If the last file was defined the same, start this one as a blank of it, and give the attributes still to add."""
+    key, items = definition.key(), list(attrs.items())
+    before, _Last.attrs = _Last.attrs, [pickle.dumps(item) for item in items]
+    if key != _Last.key:
+        _Last.key, _Last.blank = key, None
+        return None
+    same = next((n for n, item in enumerate(_Last.attrs) if item not in before[n : n + 1]), len(items))
+    if _Last.blank and _Last.blank[0] > same:
+        _Last.blank = None
+    count = _Last.blank[0] if _Last.blank else same
+    if not all(
+        isinstance(text, str) and text and f"{name}{text}".isascii() and name.isidentifier()
+        for name, text in items[count:]
+    ):
+        return None
+    if _Last.blank:
+        path.write_bytes(_Last.blank[1])
+    else:
+        definition.write(path, dict(items[:count]), with_chunks=False)
+        _Last.blank = count, path.read_bytes()
+    return dict(items[count:])
 
 
 def attributes(attrs: Mapping[str, Any]) -> dict[str, Any]:

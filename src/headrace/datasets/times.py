@@ -38,7 +38,7 @@ def parse_times(
             message = f"{local[index]} is repeated or skipped when the clocks change in {zone}"
             hint = "if the logger's clock ignores daylight saving, name a fixed zone such as `Etc/GMT-1`"
             raise error(Code.DATA, message, place(index), help=hint)
-    return parsed.dt.cast_time_unit("ns").to_numpy().reshape(variable.data.shape)
+    return parsed.to_numpy().astype("datetime64[ns]", copy=False).reshape(variable.data.shape)
 
 
 def _quickly(variable: Variable, format: str | None) -> pl.Series | None:

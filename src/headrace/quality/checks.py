@@ -38,7 +38,8 @@ def with_gaps(values: Array, fill: Any = None) -> Array:
 
 
 def compare(values: Array, comparison: str, limit: Any, fill: Any = None) -> Array:
-    return np.asarray(COMPARISONS[comparison](values, limit) & ~missing(values, fill))
+    failed = np.asarray(COMPARISONS[comparison](values, limit))
+    return np.asarray(failed & ~missing(values, fill)) if failed.any() else failed
 
 
 def jumps(values: Array, limit: float, axis: int = 0) -> Array:

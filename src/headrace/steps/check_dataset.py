@@ -41,10 +41,8 @@ class CheckDataset(DatasetStep):
         always: bool = False,
     ) -> None:
         self.variables, self.title, self.exclude, self.always = variables, title or c.local_name, exclude or [], always
-        self._check: Check = shaped(Check, check)
-        self._actions: Sequence[Action] = shaped(Sequence[Action], actions)
-        self.rule = Ready([self._check, *self._actions])
-        for spec, kinds in [(self._check, _CHECKS), *((action, _ACTIONS) for action in self._actions)]:
+        self.check, self.actions = Ready(shaped(Check, check)), Ready(shaped(Sequence[Action], actions))
+        for spec, kinds in [(self.check.value, _CHECKS), *((action, _ACTIONS) for action in self.actions.value)]:
             if not spec.plugin and spec.kind not in kinds:
                 raise error(Code.ARGUMENT, f"`{spec.kind}` is none of {listing(kinds)}")
         self.output = c.inputs[0]
@@ -54,5 +52,5 @@ class CheckDataset(DatasetStep):
 
         for name in chosen(bundle.dataset, self.variables, self.exclude, self.title):
             run.context.stop_if_failed()
-            screen(run, bundle, name, self.title, self._check, self._actions, self.always)
+            screen(run, bundle, name, self.title, self.check.value, self.actions.value, self.always)
         return bundle

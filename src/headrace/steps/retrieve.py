@@ -42,14 +42,13 @@ class Retrieve(DatasetStep):
         merge: dict[str, Any] | None = None,
         keep_inputs: bool = False,
     ) -> None:
-        self._variables: Sequence[Declared] = shaped(Sequence[Declared], variables)
-        self.variables = Ready(self._variables)
+        self.variables = Ready(shaped(Sequence[Declared], variables))
         self.attributes, self.inputs_attribute = attributes or {}, inputs_attribute
         self.by_position, self.cast, self.merge, self.keep_inputs = by_position, cast, merge or {}, keep_inputs
-        for declared in self._variables:
+        for declared in self.variables.value:
             _check_units(c, declared)
         try:
-            self.output = t.DatasetOf({item.name: type_of_dtype(item.dtype) for item in self._variables})
+            self.output = t.DatasetOf({item.name: type_of_dtype(item.dtype) for item in self.variables.value})
         except TypeError as refusal:
             raise error(Code.TYPE, str(refusal)) from None
 
@@ -71,13 +70,13 @@ class Retrieve(DatasetStep):
         if bundle.span:
             from headrace.datasets.regridding import selected
 
-            dataset = selected(run, sources, self._variables, bundle.span)
+            dataset = selected(run, sources, self.variables.value, bundle.span)
         else:
-            dataset = retrieved(run, sources, self._variables, self.by_position, self.merge)
+            dataset = retrieved(run, sources, self.variables.value, self.by_position, self.merge)
         if not self.keep_inputs:
             bundle.sources = {}
         del sources
-        bundle.dataset = conformed(dataset, self._variables, attrs, self.cast)
+        bundle.dataset = conformed(dataset, self.variables.value, attrs, self.cast)
         return bundle
 
 
