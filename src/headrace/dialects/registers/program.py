@@ -118,7 +118,9 @@ class _Lowering:
                 raise error(Code.ARGUMENT, f"`<pipeline>` has no setting `{setting.name}`", setting.span)
         confirmed = self._declare(element.children, scope)
         with self._gathering():
-            self.name = self.flow.consumer = scope.text(element, "id", file.stem).strip() or file.stem
+            # Pipelines with no `id` are numbered, so that two in one file never share a cursor.
+            unnamed = file.stem if element is root else f"{file.stem} {root.named('pipeline').index(element) + 1}"
+            self.name = self.flow.consumer = scope.text(element, "id").strip() or unnamed
         if confirmed:  # else what a confirm guards against would give mistakes of its own
             self._commands(element, element.children, scope, Section(element, file, _sections(file, root, element)))
         if self.mistakes:

@@ -105,7 +105,9 @@ def _objects(path: Path) -> Iterator[tuple[Any, str | None]]:
                 while element.getprevious() is not None:
                     del parent[0]
         except etree.XMLSyntaxError as fault:
-            raise error(Code.INPUT, f"this is not well-formed XML: {fault.msg}", Place(name, fault.lineno)) from None
+            raise error(
+                Code.INPUT, f"this is not well-formed XML: {fault.msg}", Place(name, fault.lineno or None)
+            ) from None
     if _tag(events.root) not in ("VNETList", "Template"):
         raise error(Code.INPUT, f"this is not EIWM: its root is `{_tag(events.root)}`, not `VNETList`", Place(name))
 
