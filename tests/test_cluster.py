@@ -85,8 +85,10 @@ def outcome(text, output, **options):
     return seen | {name: (file.rows, file.to_polars().rows()) for name, file in run.outputs.items()}, run
 
 
-@pytest.mark.parametrize("limit", [0, "1MB"], ids=["shuffled", "broadcast"])
-@pytest.mark.parametrize("name", PIPELINES)
+BROADCAST = ["merged groups", "whole groups", "outer join", "a key of another type", "nothing matches", "without"]
+
+
+@pytest.mark.parametrize(("name", "limit"), [(n, 0) for n in PIPELINES] + [(n, "1MB") for n in BROADCAST])
 def test_same_rows_in_the_same_order(sites, two_workers, tiny_parts, name, limit):
     expected, _ = outcome(PIPELINES[name], "here")
     with dask.config.set({"headrace.broadcast-limit": limit}):

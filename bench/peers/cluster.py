@@ -1,4 +1,4 @@
-"""One job on a new cluster of one-thread workers, by Headrace or by dask.dataframe: WHO JOB WORKERS MEMORY."""
+"""One job on a new cluster of one-thread workers: `headrace` or `dask`, JOB, WORKERS, MEMORY, then Dask settings."""
 
 import importlib
 import logging
@@ -42,18 +42,18 @@ def peak_memory():
 
 
 if __name__ == "__main__":
-    who, job, workers, memory = sys.argv[1:]
+    who, job, workers, memory, *settings = sys.argv[1:]
     modules = ["headrace.api", "headrace.engine.cluster.execution"] if who != "dask" else ["dask.dataframe"]
-    if who == "headrace-shuffling":
-        dask.config.set({"headrace.broadcast-limit": "8MB"})
+    dask.config.set(dict(setting.split("=") for setting in settings))
     options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.ERROR}
     options |= {"memory_limit": 0 if memory == "0" else memory, "env": {"POLARS_MAX_THREADS": "1"}}
     with LocalCluster(n_workers=int(workers), threads_per_worker=1, **options) as cluster, Client(cluster) as client:
         load(*modules)
         client.run(load, *modules)
-        before, started = set(client.nthreads()), time.perf_counter()
+        before, started, own = set(client.nthreads()), time.perf_counter(), time.process_time()
         (by_headrace if who != "dask" else by_dask)(client, job)
         seconds = time.perf_counter() - started
+        print(f"CPU seconds of the client and the scheduler: {time.process_time() - own:.2f}")
         print(
             "workers' peak MB:", *client.run(peak_memory).values(), "restarted:", len(before - set(client.nthreads()))
         )

@@ -36,6 +36,7 @@ PIPELINES = {
           -> save('result')
         input('rates.csv') -> select({r: {*, float(rate) as rate}}) -> priced.rhs
     """,
+    "tasks": "generate(100000) -> group({sum(n)}) -> save('result')",
     "memory": """
         input('readings.csv') -> group(by: site, select: {site, median(float(level)) as level, max(note) as note})
           -> save('result')
@@ -81,12 +82,13 @@ def readings(folder: Path, rows: int, variant: int) -> None:
             part.with_columns(site=pl.format("site {}", "site"), note=note).write_csv(file, include_header=not start)
 
 
-def _ours(job: str, workers: int = 2, memory: str = "0", who: str = "headrace") -> list[str]:
-    return peer("cluster.py", who, PIPELINES[job], str(workers), memory)
+def _ours(job: str, workers: int = 2, memory: str = "0", **settings: str) -> list[str]:
+    given = [f"headrace.{name.replace('_', '-')}={value}" for name, value in settings.items()]
+    return peer("cluster.py", "headrace", PIPELINES[job], str(workers), memory, *given)
 
 
-def _against_dask(job: str, who: str = "headrace") -> dict[str, list[str]]:
-    return {who: _ours(job, who=who), "dask.dataframe": peer("cluster.py", "dask", job, "2", "0")}
+def _against_dask(job: str, **settings: str) -> dict[str, list[str]]:
+    return {"headrace": _ours(job, **settings), "dask.dataframe": peer("cluster.py", "dask", job, "2", "0")}
 
 
 _SIZES = {"small": 500_000, "usual": 50_000_000}
@@ -103,7 +105,7 @@ WORKLOADS = [
     ),
     Workload("cluster-join", _SIZES, claims, _against_dask("parquet"), same_csv, data="claims"),
     Workload(
-        "cluster-shuffle", _SIZES, claims, _against_dask("parquet", "headrace-shuffling"), same_csv, data="claims"
+        "cluster-shuffle", _SIZES, claims, _against_dask("parquet", broadcast_limit="8MB"), same_csv, data="claims"
     ),
     Workload(
         "cluster-join-csv",
@@ -115,10 +117,18 @@ WORKLOADS = [
     ),
     Workload(
         "cluster-memory",
-        {"usual": 32_000_000},  # 3.2 GB, for two workers that Dask kills at 512 MB
+        {"usual": 32_000_000},  # 3.4 GB, for two workers that Dask kills at 512 MB
         readings,
         {"two small workers": _ours("memory", 2, "512MB"), "in process": headrace(*_START[:2], PIPELINES["memory"])},
         same_csv,
+    ),
+    Workload(
+        "cluster-tasks",
+        {"small": 500_000},
+        claims,
+        {"1,000 parts": _ours("tasks", largest_part="1kB"), "8 parts": _ours("tasks")},
+        same_csv,
+        data="claims",
     ),
     Workload(
         "cluster-start",
