@@ -162,6 +162,8 @@ def test_a_misspelt_column_is_reported(ingest):
         lambda text: text.replace("\n", "\r"),
         lambda text: text.replace("\n", "\n\n"),
         lambda text: text.rstrip(),
+        lambda text: text.replace("1.5\n", "1.5\n  \n"),
+        lambda text: text.replace(",", " , "),
         lambda text: text.replace(",50", ", 50").replace(",68", ", 68 "),
         lambda text: text.replace("dist", "dist,note").replace("1.5", '1.5,6" pipe').replace("2.5", '2.5,8" pipe'),
         lambda text: "\n".join('"' + line.replace(",", '","') + '"' for line in text.splitlines()) + "\n",

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import gc
+import itertools
 import os
 import queue
 import threading
@@ -226,6 +227,7 @@ class _Helpers:
 
 
 _plans: dict[tuple[str, str], tuple[Checked, str] | HeadraceError] = {}
+_runs = itertools.count()
 _one_at_a_time = threading.RLock()  # users' code, its imports and the working folder are shared by a process
 
 
@@ -289,6 +291,8 @@ def _run(task: Task) -> Outcome:
     whole = choices.limit is None and not choices.dry_run and bool(request.files)
     if whole and not choices.fresh and (outputs := entry.outputs_if_unchanged()) is not None:
         return Outcome(request.target, request.files, "unchanged", outputs)
+    if next(_runs):
+        gc.collect(1)  # the last run's arrays are in cycles, and count for little toward a collection
     said: list[Diagnostic] = []
     options = RunOptions(
         folder,

@@ -155,8 +155,12 @@ def _columns(block: bytes, separator: str) -> list[pl.Series]:
     except pl.exceptions.ComputeError:  # such as whole numbers at first, and then fractions
         frame = pl.read_csv(block, **options, infer_schema_length=None)
     columns = frame.get_columns()
-    if all(column.has_nulls() for column in columns):
-        columns = frame.filter(~pl.all_horizontal(pl.all().is_null())).get_columns()
+    if all(column.has_nulls() for column in columns[1:]):  # blank lines, or rows of empty cells
+        first = (
+            pl.nth(0).str.strip_chars().fill_null("") == "" if columns[0].dtype == pl.String else pl.nth(0).is_null()
+        )
+        empty = [pl.nth(n).is_null() for n in range(1, len(columns))]
+        columns = frame.filter(~pl.all_horizontal(first, *empty)).get_columns()
     columns = [column.cast(pl.Float64) if column.null_count() == len(column) else column for column in columns]
     for column in columns:
         if column.dtype not in (pl.String, pl.Int64, pl.Float64) or (

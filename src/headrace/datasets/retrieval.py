@@ -43,6 +43,8 @@ def find(declared: Declared, key: str, source: Dataset, rules: Iterable[Rule] | 
     """The variable in this input, by the first rule that is for it."""
     rule = next((r for r in declared.rules if re.match(r.pattern, key)) if rules is None else iter(rules), None)
     name = rule and next((name for name in rule.names if name in source.variables), None)
+    if rule and name is None:  # a header may have spaces around its names
+        name = next((own for wanted in rule.names for own in source.variables if own.strip() == wanted.strip()), None)
     if rule is None or name is None:
         return None
     dims = source.variables[name].dims
