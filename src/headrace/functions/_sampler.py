@@ -1,5 +1,7 @@
 """Lowering a call that samples: open each row's coverage, sample a batch at a time, and say if nothing was found."""
 
+import contextlib
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -53,6 +55,30 @@ def _watch(context: Context, span: Span, name: str) -> Any:
     return misses
 
 
+class _Ahead(threading.Thread):
+    """Takes steps on a core that would be idle until rows flow."""
+
+    def __init__(self, steps: Iterator[None]) -> None:
+        super().__init__(name="headrace-ahead", daemon=True)
+        self._steps, self._wanted = steps, True
+        self.start()
+
+    def run(self) -> None:
+        with contextlib.suppress(Exception):  # the sampling meets the same fault, if it matters, and reports it
+            for _ in self._steps:
+                if not self._wanted:
+                    return
+
+    def stop(self) -> None:
+        self._wanted = False
+        self.join()
+
+
+def _expected_rows(b: Builder) -> int:
+    counts = [getattr(origin.table, size, None) or 0 for origin in b.origins for size in ("rows", "estimated_rows")]
+    return max(counts, default=0)
+
+
 def _sample(b: Builder, *columns: pl.Expr, name: str, catalogue: Catalogue, **options: Any) -> Value:
     from headrace.geo import sampling
 
@@ -61,7 +87,9 @@ def _sample(b: Builder, *columns: pl.Expr, name: str, catalogue: Catalogue, **op
     site = context.shared((_watch, id(context), call.span.place()), lambda: _watch(context, call.span, written or name))
     dtype = v.dtype_of(call.type)
     if isinstance(constant := call.children[1], x.Const) and constant.value:
-        catalogue.coverage(context, constant.value)  # before rows flow, so that no batch waits for it
+        known = catalogue.coverage(context, constant.value)  # before rows flow, so that no batch waits for it
+        if name in ("sample_centroid", "sample_closest") and (expected := _expected_rows(b)):
+            context.shared((_Ahead, constant.value), lambda: _Ahead(known.preparations(expected)), _Ahead.stop)
 
     def on_batch(shapes: Any, handles: pl.Series, *more: pl.Series) -> Any:
         parts = []

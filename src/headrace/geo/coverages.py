@@ -37,6 +37,10 @@ class Coverage:
         """About how many bytes it holds now."""
         return 0
 
+    def preparations(self, samples: int) -> Iterator[None]:
+        """Do ahead, a step at a time, what about this many samples would need. It may run beside the sampling."""
+        yield from ()
+
     def centroid(self, shapes: Shapes) -> pl.Series:
         raise NotImplementedError
 

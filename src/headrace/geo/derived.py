@@ -1,6 +1,6 @@
 """Coverages made from other coverages."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 import polars as pl
@@ -34,6 +34,9 @@ class Mapped(_Derived):
     def __init__(self, base: Coverage, change: Callable[[pl.Series], pl.Series]) -> None:
         super().__init__(base)
         self.change, self.holds_points = change, base.holds_points
+
+    def preparations(self, samples: int) -> Iterator[None]:
+        return self.base.preparations(samples)
 
     def centroid(self, shapes: Shapes) -> pl.Series:
         return self.change(self.base.centroid(shapes))

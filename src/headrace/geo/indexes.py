@@ -118,7 +118,7 @@ class InteriorIndex:
             yield cell[edge] + step, edge
 
     def at(self, x: Array, y: Array) -> Array:
-        """The number of the polygon at each place, -1 for none, or `UNSURE`. The grid's rim stands for all beyond it."""
+        """The number of the polygon at each place, -1 for none, or `UNSURE`. The rim stands for all beyond it."""
         x = np.fmin(np.fmax((x - self._west) / self._size, 0), self._width - 1)
         y = np.fmin(np.fmax((y - self._south) / self._size, 0), self._height - 1)
         cell = y.astype(np.int64) * self._width + x.astype(np.int64)

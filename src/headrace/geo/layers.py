@@ -74,14 +74,21 @@ class Layer(Features):
         order = np.lexsort((j, i))
         return rows[i[order]], j[order]
 
-    def _surely_at(self, x: Array, y: Array) -> Array:
-        """The only feature at each place, -1 for none, or `UNSURE` where only GEOS can tell."""
+    def preparations(self, samples: int) -> Iterator[None]:
+        yield self._index_for(samples)
+
+    def _index_for(self, points: int) -> None:
         with self._lock:
-            self._asked += len(x)
-            if self._interiors is None and self._asked > _WORTH_A_GRID + 8 * len(self.shapes) and self._only_polygons:
+            if self._interiors is None and points > _WORTH_A_GRID + 8 * len(self.shapes) and self._only_polygons:
                 cells = min(max(len(self.shapes) * 1024, 1 << 18), 1 << 22)
                 self._interiors = InteriorIndex(self.shapes.objects, self.bounds, cells)
                 self._weight += 12 * cells + 32 * int(shapely.get_num_coordinates(self.shapes.objects).sum())
+
+    def _surely_at(self, x: Array, y: Array) -> Array:
+        """The only feature at each place, -1 for none, or `UNSURE` where only GEOS can tell."""
+        if self._interiors is None:
+            self._asked += len(x)
+            self._index_for(self._asked)
         return self._interiors.at(x, y) if self._interiors else np.full(len(x), InteriorIndex.UNSURE)
 
     def at(self, x: Array, y: Array) -> Array:

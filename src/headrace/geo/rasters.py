@@ -25,6 +25,7 @@ from headrace.plan.spans import Place
 from headrace.plan.spatial import LONLAT
 
 _TILE_BITS = 18  # a tile has about 2 ** 18 cells
+_READ_AHEAD = 128 << 20  # bytes; a raster this small that is to be sampled densely is read whole
 _FORMATS = {"GTiff": "a GeoTIFF", "AAIGrid": "an ASCII grid", "netCDF": "a netCDF grid"}
 _QUIETLY = threading.Lock()
 
@@ -140,6 +141,14 @@ class Raster(Features):
                     part = cells[:, n * width : (n + 1) * width]
                     self._pool[slot, : part.shape[0], : part.shape[1]] = part
                 self._slot_of[run], self._tile_in[places] = places, run
+
+    def preparations(self, samples: int) -> Iterator[None]:
+        tiles = len(self._slot_of)
+        if tiles == self._pool_shape[0] and tiles * self._tile_bytes <= _READ_AHEAD and samples >= 500 * tiles:
+            for start in range(0, tiles, 16):
+                with self._lock:
+                    self._load(np.arange(start, min(start + 16, tiles)))
+                yield
 
     def _stored(self, column: Array, row: Array) -> Array:
         """Cells as the file holds them."""
