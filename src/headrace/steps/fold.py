@@ -5,6 +5,7 @@ import polars as pl
 
 from headrace.frames import values as v
 from headrace.frames.builder import Builder
+from headrace.frames.lists import regrouped
 from headrace.frames.rows import Rows
 from headrace.frames.services import Services
 from headrace.plan import typed as x
@@ -86,10 +87,25 @@ class Fold(Step):
         members = b.copy(b.expr(self.member))
         carried = [pl.col(origin.ordinal).first() for origin in rows.origins]
         carried += [pl.col(rows.identity).sum()] if rows.identity else []
-        b.change(lambda frame: frame.group_by(keys, maintain_order=True).agg(members, *carried))
+        name, positions, held = b.name(members), run.context.new_name(), list[pl.Series]()
+
+        def hold(rows: pl.DataFrame) -> pl.DataFrame:
+            held[:] = [rows.get_column(name).rechunk()]
+            return rows.drop(name)
+
+        def gathered(groups: pl.Series) -> pl.Series:
+            return regrouped(held[0].gather(groups.explode(empty_as_null=False)), groups.list.len())
+
+        def grouped(frame: pl.LazyFrame) -> pl.LazyFrame:
+            """Only positions are grouped and sorted. The rows are fetched a batch of groups at a time."""
+            frame = frame.select(list(dict.fromkeys([*keys, *(column.meta.output_name() for column in carried), name])))
+            frame = frame.map_batches(run.context.watched(hold), schema=frame.drop(name).collect_schema())
+            return frame.with_row_index(positions).group_by(keys, maintain_order=True).agg(positions, *carried)
+
+        b.change(grouped)
         if self.sorted:
             b.change(lambda frame: frame.sort(keys))
-        b.variables[self.group] = members
+        b.variables[self.group] = b.apply(gathered, [pl.col(positions)], v.dtype_of(self.group.type))
         return present_rows(run, b, rows, b.lower(self.result), self.output)
 
 
