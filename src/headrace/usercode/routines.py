@@ -48,8 +48,7 @@ class Routine:
         if not isinstance(self.source, Script):
             return {self.name: self.source}
         with seeds_set(self.seeded, self.source.text):
-            names = self.source.load(self.given)
-        return names
+            return self.source.load(self.given)
 
     @property
     def written(self) -> UserFunction:
