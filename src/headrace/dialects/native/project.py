@@ -1,7 +1,7 @@
 """A project: `project.ini` and the files that it brings in. A section is checked only when it is used."""
 
-import re
 import os
+import re
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
