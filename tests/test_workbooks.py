@@ -1,6 +1,9 @@
 """Excel workbooks, made and read back by openpyxl."""
 
+import os
+import subprocess
 from datetime import date, datetime, time
+from pathlib import Path
 
 import openpyxl
 import polars as pl
@@ -59,6 +62,7 @@ def test_an_error_cell_is_reported_with_its_address(folder):
     assert read("error_cells: 'text'")["b"][-1] == "#REF!"
 
 
+@pytest.mark.filterwarnings("ignore:.*taken as the header")
 def test_a_bad_value_is_reported_with_its_address(folder):
     workbook("a.xlsx", Pumps=[["Pump list"], [], [None, "tag", "flow"], [None, "P-1", 2], [], [None, "P-2", "high"]])
     with pytest.raises(hr.HeadraceError, match=r"Pumps!C6.*'high' is not a number"):
@@ -92,6 +96,27 @@ def test_the_old_binary_format(folder):
             sheet.write(row, column, value)
     book.save("a.xls")
     assert read("row_attribute: 'row'", "a.xls").rows() == [("1", 0.0000123456789, 4), ("P-7A", 2.0, 5)]
+
+
+def saved_by_excel(name):
+    """One of calamine's sample workbooks, from a clone in `../.mirror` or under HEADRACE_MIRROR."""
+    mirror = Path(os.environ.get("HEADRACE_MIRROR") or Path(__file__).resolve().parents[2] / ".mirror")
+    repository = mirror / "tafia+calamine" / "repo"
+    if not repository.is_dir():
+        pytest.skip(f"there is no clone of tafia/calamine in {mirror}")
+    Path(name).write_bytes(subprocess.check_output(["git", "-C", repository, "show", f"HEAD:tests/{name}"]))
+    return name
+
+
+@pytest.mark.parametrize("name", ["date.xlsx", "date.xlsb", "date.xls", "date_1904.xlsx"])
+def test_each_kind_of_workbook_gives_the_same_rows(folder, name):
+    rows = read("header: false", saved_by_excel(name)).rows()
+    assert rows == [("2021-01-01", 15), ("2021-01-02", 16), ("255:10:10", 17)]
+
+
+def test_a_password_is_named_as_the_cause(folder):
+    with pytest.raises(hr.HeadraceError, match="has a password"):
+        read(file=saved_by_excel("pass_protected.xlsx"))
 
 
 def test_a_stray_cell_far_away_is_refused_quickly(folder):

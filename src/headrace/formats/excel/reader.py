@@ -125,9 +125,9 @@ def _workbook(path: Path) -> Iterator[Any]:
             file.seek(0)
             # Opened from its bytes, so that the content and not the extension says which kind it is.
             yield calamine.CalamineWorkbook.from_filelike(file)
-    except calamine.PasswordError:
-        raise error(Code.INPUT, "this workbook has a password", at, help="save a copy without one") from None
     except (calamine.CalamineError, zipfile.BadZipFile, zlib.error) as refusal:
+        if isinstance(refusal, calamine.PasswordError) or "EncryptedPackage".encode("utf-16-le") in path.read_bytes():
+            raise error(Code.INPUT, "this workbook has a password", at, help="save a copy without one") from None
         raise error(Code.INPUT, "this workbook is cut off or damaged", at, causes=[str(refusal)]) from None
 
 
