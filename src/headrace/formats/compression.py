@@ -43,7 +43,9 @@ def create(path: Path) -> BinaryIO:
     """A new file, compressed if its suffix says so. The same content always gives the same bytes."""
     kind = SUFFIXES.get(path.suffix.lower())
     if kind == "zstd":
-        return cast(BinaryIO, _zstd().open(path, "wb", options={_zstd().CompressionParameter.checksum_flag: 1}))
+        option = _zstd().CompressionParameter
+        options = {option.checksum_flag: 1, option.nb_workers: min(2, option.nb_workers.bounds()[1])}
+        return cast(BinaryIO, _zstd().open(path, "wb", options=options))
     if kind == "gzip":
         igzip: Any = importlib.import_module("isal.igzip")
         file = path.open("wb")

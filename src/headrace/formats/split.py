@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from functools import partial
 from itertools import starmap
 from pathlib import Path
@@ -10,6 +10,7 @@ from pathlib import Path
 import polars as pl
 
 from headrace.files import is_url
+from headrace.formats.ahead import side_by_side
 from headrace.formats.spool import KEY, Spool
 from headrace.formats.tables import Writer
 from headrace.formats.writers import LineWriter, TextWriter
@@ -21,7 +22,6 @@ from headrace.plan.diagnostics import Code, error
 from headrace.plan.printer import shorten, show_value
 
 MAX_FILES = 1_000_000
-_MOST_THREADS = 8
 _MAX_NAME_BYTES = 240
 _OUTSIDE = re.compile(r"^/|^[a-z]:|(^|/)(\.\.[. ]*|\.headrace[. ]*)(/|$)", re.IGNORECASE)
 _NOT_ON_WINDOWS = re.compile(r'[<>:"|?*]|[. ](/|$)|(^|/)(con|prn|aux|nul|com\d|lpt\d)(\.|/|$)', re.IGNORECASE)
@@ -89,23 +89,9 @@ def write_split(
         spellings = dict(files.values())
         jobs = ((batches, stage(spellings[number], count)) for number, count, batches in spool.groups())
         write = partial(finisher.write_output, run)
-        for _ in _side_by_side(write, jobs) if finisher.concurrent else starmap(write, jobs):
+        for _ in side_by_side(write, jobs) if finisher.concurrent else starmap(write, jobs):
             run.context.stop_if_failed()
 
     cells = [*writer.cells(run, b, rows), b.apply(vetted, [name], pl.String).alias(KEY)]
     run.sink(b.applied(rows.frame).select(cells).sink_batches(run.context.watched(take), lazy=True))
     run.after_phase(finish)
-
-
-def _side_by_side(write: Callable[..., None], jobs: Iterable[tuple[object, ...]]) -> Iterator[None]:
-    """`starmap` on a thread for each core, which takes up only a few jobs ahead."""
-    from concurrent.futures import Future, ThreadPoolExecutor
-
-    threads = min(pl.thread_pool_size(), _MOST_THREADS)
-    with ThreadPoolExecutor(threads) as pool:
-        pending: list[Future[None]] = []
-        for job in jobs:
-            pending.append(pool.submit(write, *job))
-            if len(pending) > 2 * threads:
-                yield pending.pop(0).result()
-        yield from (future.result() for future in pending)

@@ -1,10 +1,12 @@
 """Parsing the rows below the header, a block at a time: by Polars where it is sure to be right, else by Python."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import polars as pl
 
+from headrace.formats.ahead import side_by_side
 from headrace.formats.csv.records import Records
 from headrace.formats.csv.syntax import Syntax
 from headrace.formats.tables import ORDINAL, ORDINAL_TYPE
@@ -35,6 +37,12 @@ class Notes(NamedTuple):
     warn: Callable[[Diagnostic], None]
 
 
+class _Parsed(NamedTuple):
+    cells: pl.DataFrame
+    positions: pl.Series  # of each row's first line among the block's
+    lines: int
+
+
 class Body:
     def __init__(self, syntax: Syntax, shape: Shape, notes: Notes, place: Callable[[int], Place]) -> None:
         self.syntax, self.shape, self.notes, self.place = syntax, shape, notes, place
@@ -42,26 +50,29 @@ class Body:
         self.quote = (syntax.quote or "").encode()
         self.line = shape.lines_above
         self.warned = False
-        self._carried = b""  # the start of a record that the last block cut
 
     def batches(self, blocks: Iterator[bytes], line: int) -> Iterator[pl.DataFrame]:
         """The rows in `blocks`, which start after this many lines of the file."""
         self.line = line
-        more = self._with_carried(blocks)
-        for block in more:
-            quoted = bool(self.quote) and self.quote in block
-            whole = self._whole_records(block) if quoted else block
-            batch = self._quickly(whole, quoted) if whole else None
-            if batch is None:
-                batch = self._slowly(block, more)
-            else:
-                self._carried = block[len(whole) :]
+        pieces = self._cut_at_records(blocks)
+        first = list(itertools.islice(pieces, 2))
+        mapping = side_by_side if first[1:] else itertools.starmap  # a small file is not worth a thread
+        tried = mapping(self._tried, itertools.chain(first, pieces))
+        for block, parsed in tried:
+            batch = self._placed(parsed) if parsed else self._slowly(block, (later for later, _ in tried))
             yield self._finished(batch)
 
-    def _with_carried(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
-        while block := self._carried + next(blocks, b""):
-            self._carried = b""
-            yield block
+    def _cut_at_records(self, blocks: Iterator[bytes]) -> Iterator[tuple[bytes, bool]]:
+        """The same text, cut outside quotes where that can be done, and whether it could."""
+        carried = b""
+        while block := carried + next(blocks, b""):
+            whole = self._whole_records(block) if self.quote and self.quote in block else block
+            carried = block[len(whole) :] if whole else b""
+            yield whole or block, bool(whole)
+
+    def _tried(self, block: bytes, balanced: bool) -> tuple[bytes, _Parsed | None]:
+        """This runs ahead, so it changes nothing. Its result is dropped if a cell of an earlier block runs on."""
+        return block, self._quickly(block, bool(self.quote) and self.quote in block) if balanced else None
 
     def _whole_records(self, block: bytes) -> bytes:
         """The block up to the last line end that is outside quotes; nothing if that is not near its end."""
@@ -73,7 +84,7 @@ class Body:
             end, quotes = start, quotes - block.count(self.quote, start, end)
         return b""
 
-    def _quickly(self, block: bytes, quoted: bool) -> pl.DataFrame | None:
+    def _quickly(self, block: bytes, quoted: bool) -> _Parsed | None:
         syntax, shape = self.syntax, self.shape
         if quoted and (syntax.trim or _has_inner_quote(block, syntax)):
             return None
@@ -98,8 +109,12 @@ class Body:
             positions += breaks.cum_sum() - breaks
         if len(positions) != batch.height or self._needs_lines(batch, block, quoted):
             return None
+        return _Parsed(batch, positions, lines)
+
+    def _placed(self, parsed: _Parsed) -> pl.DataFrame:
+        (batch, positions, lines), shape = parsed, self.shape
         batch = batch.insert_column(0, (positions + (self.line - shape.lines_above)).alias(ORDINAL))
-        if quoted and lines != batch.height:
+        if lines != batch.height:
             self._doubt_swallowed_lines(batch)
         self.line += lines
         if shape.extra_cells:

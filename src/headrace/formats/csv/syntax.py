@@ -80,9 +80,7 @@ def guess_separator(lines: list[str], syntax: Syntax, at: Place, titled: bool) -
         hint = "say which with `separator: ','` or `separator: ';'`"
         raise error(Code.INPUT, "both `,` and `;` split these rows evenly", at, help=hint)
     if best and best[0] in doubtful - {syntax.separator}:
-        hint = (
-            f"set `header-row: 1` if it is a name, or `header-row: 2` if it is a title"
-        )
+        hint = "set `header-row: 1` if it is a name, or `header-row: 2` if it is a title"
         raise error(Code.INPUT, "the first line could be a title, or the name of the only column", at, help=hint)
     return best[0] if best else syntax.separator
 

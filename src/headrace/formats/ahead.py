@@ -1,0 +1,24 @@
+"""Working on the next few pieces of a stream while the last is being used."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+import polars as pl
+
+R = TypeVar("R")
+_MOST_THREADS = 8
+
+
+def side_by_side(work: Callable[..., R], jobs: Iterable[tuple[Any, ...]]) -> Iterator[R]:
+    """`starmap` on a thread for each core, which takes up only a few jobs ahead."""
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    threads = min(pl.thread_pool_size(), _MOST_THREADS)
+    with ThreadPoolExecutor(threads) as pool:
+        pending: list[Future[R]] = []
+        for job in jobs:
+            pending.append(pool.submit(work, *job))
+            if len(pending) > threads + 1:
+                yield pending.pop(0).result()
+        while pending:
+            yield pending.pop(0).result()
