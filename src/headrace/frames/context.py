@@ -160,6 +160,9 @@ class Context:
         """
         self.pools += [(label, finding) for finding in findings]
 
+    def require_all_rows(self) -> None:
+        """For a callback that is about to learn from earlier rows. A cluster then moves its step to one worker."""
+
     def lasting(self, key: Any, make: Callable[[], R]) -> R:
         """Something costly that holds nothing of this context. A cluster's worker keeps it from task to task."""
         return make()

@@ -51,9 +51,13 @@ def day_comes_first(table: Table, attribute: str) -> bool | None:
         return None
 
 
+def order_matters(texts: pl.Series) -> bool:
+    return bool(texts.str.contains(_IN_QUESTION).any())
+
+
 def day_comes_first_in(texts: pl.Series) -> bool | None:
     """The same for some values at hand."""
-    if not texts.str.contains(_IN_QUESTION).any():
+    if not order_matters(texts):
         return None
     return _shown(texts.to_frame("text").lazy(), pl.col("text"), "in-memory")
 

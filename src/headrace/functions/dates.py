@@ -16,7 +16,7 @@ from headrace.frames.builder import Builder
 from headrace.frames.context import RowFault
 from headrace.frames.values import divide, dtype_of
 from headrace.functions._declare import FloatingArg, Integer, IntegerArg, builtin, op, rule
-from headrace.functions._spellings import day_comes_first, day_comes_first_in, parse
+from headrace.functions._spellings import day_comes_first, day_comes_first_in, order_matters, parse
 from headrace.plan import typed as x
 from headrace.plan import types as t
 from headrace.plan.checker import Checker
@@ -124,12 +124,14 @@ def _parse(b: Builder, text: pl.Expr, format: str | None, zone: str | None, ambi
     if format is None and len(cells) == 1:
         table, attribute = cells[0].origin.table, cells[0].attribute
         if isinstance(table, Table) and table.type.fields[attribute].base == t.TEXT:
-            day_first = b.context.shared((id(table), attribute), lambda: day_comes_first(table, attribute))
+            key, context = (id(table), attribute), b.context
+            day_first = context.shared(key, lambda: context.lasting(key, lambda: day_comes_first(table, attribute)))
 
     def order_of(texts: pl.Series) -> bool | None:
         """Where the column could not be searched beforehand, the first batch to show the order settles it."""
         nonlocal day_first
-        if day_first is None:
+        if day_first is None and order_matters(texts):
+            b.context.require_all_rows()
             shown = day_comes_first_in(texts)
             day_first = shown if day_first is None else day_first
         return day_first

@@ -72,7 +72,7 @@ class _ClusterExecution(Execution):
                 self._adopt(job, planner.stages, dispatcher)
                 return
             except Unsplittable as refusal:
-                unsplittable.add(refusal.step)
+                unsplittable.update(refusal.args)
             finally:
                 dispatcher.close()
 

@@ -118,11 +118,7 @@ class Report(NamedTuple):
 
 
 class Unsplittable(Exception):
-    """A step proved unable to work on a part. The run starts again, with that step on one worker."""
-
-    @property
-    def step(self) -> str:
-        return str(self.args[0])
+    """The steps named by `args` proved unable to work on a part. The run starts again, with them on one worker."""
 
 
 class Shuffle(NamedTuple):

@@ -76,13 +76,17 @@ class _Chain(Table):
 
 
 class _TaskContext(Context):
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, work: Work) -> None:
         super().__init__(job.options.seed or 0)
-        self._lasting = job.lasting
+        self._lasting, self._work = job.lasting, work
+
+    def require_all_rows(self) -> None:
+        if self._work.part is not None:
+            raise Unsplittable(*self._work.steps, *(export.step for export in self._work.exports))
 
     def lasting(self, key: Any, make: Callable[[], R]) -> R:
-        found: R = self._lasting.pop(key, None) or make()
-        self._lasting[key] = found
+        held = self._lasting[key] = self._lasting.pop(key, None) or [make()]
+        found: R = held[0]
         for old in list(self._lasting)[:-_MOST_LASTING]:
             self._lasting.pop(old, None)
         return found
@@ -230,7 +234,7 @@ class _Task(Execution):
     def __init__(self, ticket: Ticket, job: Job, work: Work, refuted: set[Path]) -> None:
         self.ticket, self.job, self.work, self.folder = ticket, job, work, job.folder
         self.options = job.options._replace(on_progress=self._watch)
-        self.context = _TaskContext(job)
+        self.context = _TaskContext(job, work)
         self.context.inherit(job.handles(work.handles))
         self.transaction = Attempt(ticket.job.path.parent)
         self.checksums, self.phase, self._told = {}, 0, time.monotonic()
