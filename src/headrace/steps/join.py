@@ -8,7 +8,7 @@ import polars as pl
 from headrace.frames import values as v
 from headrace.frames.builder import Builder
 from headrace.frames.context import Context
-from headrace.frames.rows import Rows, Tally
+from headrace.frames.rows import Rows, Tally, forked
 from headrace.frames.services import Services
 from headrace.functions.operators import COMPARE, CONNECT
 from headrace.plan import typed as x
@@ -192,7 +192,7 @@ class Join(Step):
     ) -> pl.LazyFrame:
         """Find the pairs as an inner join does, then attach them to every left row by its number."""
         number = b.context.new_name()
-        lhs = lhs.with_row_index(number).cache()
+        lhs = forked(lhs.with_row_index(number))
         left_names = set(lhs.collect_schema().names()) - {number}
         pairs = self._pairs(b, lhs.filter(eligible), rhs, tests, "inner").drop(left_names)
         return lhs.join(pairs, on=number, how="left", maintain_order="left")

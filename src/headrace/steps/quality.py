@@ -7,7 +7,7 @@ import polars as pl
 from headrace.frames import values as v
 from headrace.frames.builder import Builder
 from headrace.frames.descriptions import description
-from headrace.frames.rows import Rows
+from headrace.frames.rows import Rows, forked
 from headrace.frames.services import Services
 from headrace.plan import types as t
 from headrace.plan.check import StepChecker
@@ -126,7 +126,7 @@ class Quality(Step):
         if "drop" not in self.actions:
             return {None: b.finish(rows.frame, v.Record(fields), self.output)}
         reason = b.column(pl.coalesce(reasons), full=True)
-        frame, b = b.applied(rows.frame).cache(), Builder.over(rows, self.row, run.context)
+        frame, b = forked(b.applied(rows.frame)), Builder.over(rows, self.row, run.context)
         refused = run.counted(
             frame.filter(reason.is_not_null()), run.skipped(f"failed `{self.meaning}`", rejected=True)
         )

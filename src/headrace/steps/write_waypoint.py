@@ -4,7 +4,7 @@ import polars as pl
 
 from headrace.frames import values as v
 from headrace.frames.builder import Builder
-from headrace.frames.rows import Rows
+from headrace.frames.rows import Rows, forked
 from headrace.frames.services import Services
 from headrace.frames.text import as_text
 from headrace.plan import syntax as s
@@ -121,7 +121,7 @@ class WriteWaypoint(Loading):
         outputs: dict[str | None, Rows] = {}
         frame = b.applied(rows.frame)
         if Stream(name, "rejected") in run.plan.consumers():
-            frame = frame.cache()
+            frame = forked(frame)
             rejected = v.Record({"row": rows.row, "reason": pl.lit(_NO_KEY)})
             after = Builder.over(rows, self.row, run.context)
             outputs["rejected"] = after.finish(frame.filter(key.is_null()), rejected, self.side_outputs["rejected"])
