@@ -75,7 +75,8 @@ class Layer(Features):
         return rows[i[order]], j[order]
 
     def preparations(self, samples: int) -> Iterator[None]:
-        yield self._index_for(samples)
+        self._index_for(samples)
+        yield
 
     def _index_for(self, points: int) -> None:
         with self._lock:
