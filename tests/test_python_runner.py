@@ -293,3 +293,16 @@ def test_the_published_tsunami_function_translates_unchanged(folder):
         want = module["function"](row, row["d"])
         assert result == pytest.approx(want, rel=1e-12, abs=1e-15)
         assert (result["DR"], result["Loss"]) == (want["DR"], want["Loss"])
+
+
+def test_a_library_that_keeps_state_by_thread(folder):
+    script = """
+import math, pyproj, headrace as hr
+def east(n: int) -> float:
+    return pyproj.Transformer.from_crs(4326, 3857, always_xy=True).transform(n, 0)[0]
+for _ in range(3):
+    text = "generate(3) -> select(east(n)) as a generate(5) -> select(east(n + 1)) -> sort(1) -> select({z: east(1)})"
+    got = hr.pipeline(text, functions={"east": east}).run().outputs["a"].to_polars().to_series()
+    assert all(math.isclose(x, math.radians(n) * 6378137) for n, x in enumerate(got, 1))
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -2,7 +2,8 @@
 
 import threading
 from collections import deque
-from concurrent.futures import Future, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -104,11 +105,12 @@ class Runner:
         return pl.concat(parts)
 
     def _here(self, chunk: pl.DataFrame) -> tuple[pl.Series | Failure, float, bool]:
-        with self._turn:
-            if self._draws is None:
-                return timed(self.job, chunk)
-            with self._draws.in_place():
-                return timed(self.job, chunk)
+        # Python forgets a Polars thread between calls, and libraries that keep state by thread, such as pyproj, crash.
+        thread = self.context.shared(
+            self, lambda: ThreadPoolExecutor(1, "headrace-python"), ThreadPoolExecutor.shutdown
+        )
+        with self._turn, self._draws.in_place() if self._draws else nullcontext():
+            return thread.submit(timed, self.job, chunk).result()
 
     def _with_source(self, failure: Failure, rows: pl.DataFrame) -> Failure:
         """A callable reaches a worker without its source lines, so let it fail here too for the traceback."""
