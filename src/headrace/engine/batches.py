@@ -59,9 +59,9 @@ def _shared_work(
     variants: Sequence[Variant], options: RunOptions, checksums: dict[Path, str], say: Callable[[str], None]
 ) -> "_SharedWork":
     """Do as much together as can be. After a failure do less, so that it reaches only the runs that it belongs to."""
-    fuse, apart = True, set[str]()
+    fuse, apart, refuted = True, set[str](), set[Path]()
     while True:
-        work = _SharedWork(Sharing(variants, fuse=fuse, apart=apart), options, checksums)
+        work = _SharedWork(Sharing(variants, fuse=fuse, apart=apart), options, checksums, refuted)
         try:
             work.start()
             return work
@@ -117,11 +117,11 @@ class _Standin(Step):
 class _SharedWork(Execution):
     """Runs the shared steps, and stores the streams that the runs go on from."""
 
-    def __init__(self, sharing: Sharing, options: RunOptions, checksums: dict[Path, str]) -> None:
+    def __init__(self, sharing: Sharing, options: RunOptions, checksums: dict[Path, str], refuted: set[Path]) -> None:
         self.sharing = sharing
         self.parts: dict[str, Context] = {}
         self.streams: dict[Stream, tuple[Rows, Callable[[], pl.LazyFrame]]] = {}
-        self.refuted: set[Path] = set()
+        self.refuted = refuted
         handed, wanted = set[str](), dict[Stream, None]()
         for (plan, _, keys), division in zip(sharing.variants, sharing.divisions, strict=True):
             handed.update(keys[name] for name in division.handed)
@@ -134,7 +134,7 @@ class _SharedWork(Execution):
         sinks += [(family.base, self._fusing(family)) for family in sharing.families if handed & family.members.keys()]
         for n, (stream, lower) in enumerate(sinks):
             nodes[str(n)] = Node(str(n), _Standin(lower), (("in", stream),), nodes[stream.step].written)
-        super().__init__(TypedPlan(nodes), options._replace(on_warning=None, max_rejected=None), set())
+        super().__init__(TypedPlan(nodes), options._replace(on_warning=None, max_rejected=None), refuted)
         self.compiler.identified = any(variant.plan.volatile for variant in sharing.variants)
         self.checksums = checksums
 

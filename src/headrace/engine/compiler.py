@@ -224,6 +224,11 @@ class Compiler:
     def after_phase(self, action: Callable[[], object]) -> None:
         self._phase.afterwards.append(action)
 
+    def release(self) -> None:
+        """Drop the queries. Their callbacks point back here from inside Polars, where Python cannot see the cycle."""
+        for held in (self._streams, *self._phase):
+            held.clear()
+
     def assume_absent(self, text: bytes, path: Path) -> bool:
         if path not in self.refuted:
             self.absent[path] = text

@@ -92,6 +92,7 @@ class Execution:
         finally:
             self.context.close()
             self.transaction.close()
+            self.compiler.release()
             if self.options.timestamped:
                 with contextlib.suppress(OSError):
                     self.folder.rmdir()

@@ -27,6 +27,7 @@ class Services(Protocol):
     step: str  # the name of the step being lowered
     limit: int | None  # `--limit`: the most rows to read from each input
     dry_run: bool
+    refuted: set[Path]  # the inputs about which nothing may be assumed; see `assume_absent`
     identified: bool  # rows must carry an identity, because the plan draws at random
     output_folder: Path
     part: int | None  # on a cluster, which part of the rows the step is being lowered for

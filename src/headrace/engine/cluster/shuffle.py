@@ -26,7 +26,9 @@ from distributed.shuffle._shuffle import shuffle_transfer, shuffle_unpack
 
 Cargo = tuple[bytes, dict[int, bytes]]  # a shape, and a shard for each bucket that has rows
 _HEADER = struct.Struct("<qqq")  # the part that sent it, its bucket, its length
-_BUFFER_BYTES = 32 << 20  # waiting to be sent, and again to be written. Dask's own limit of 1 GB suits only large workers
+_BUFFER_BYTES = (
+    32 << 20
+)  # waiting to be sent, and again to be written. Dask's own limit of 1 GB suits only large workers
 _SHAPE = -1  # the first part also sends every bucket the shape, as if from this part
 
 

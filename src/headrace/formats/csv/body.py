@@ -61,7 +61,7 @@ class Body:
         tried = mapping(self._tried, itertools.chain(first, pieces))
         for block, parsed in tried:
             batch = self._placed(parsed) if parsed else self._slowly(block, (later for later, _ in tried))
-            yield self._finished(batch)
+            yield self.finished(batch)
 
     def _cut_at_records(self, blocks: Iterator[bytes]) -> Iterator[tuple[bytes, bool]]:
         """The same text, cut outside quotes where that can be done, and whether it could."""
@@ -124,18 +124,24 @@ class Body:
 
     def _parse(self, block: bytes, quoted: bool, commented: bool) -> pl.DataFrame:
         guarded = block[0] in b"x(\x1f\xef"  # Polars would take these for the start of an archive or a byte order mark
-        return pl.read_csv(
-            b"\n" + block if guarded else block,
-            has_header=False,
-            skip_lines=int(guarded),
-            schema={str(n): pl.String for n in range(self.shape.width + self.shape.padding)},
-            separator=self.syntax.mark,
-            quote_char=self.syntax.quote if quoted else None,
-            comment_prefix=self.syntax.comment if commented else None,
-            empty_string_is_null=False,
-            missing_columns="insert",
-            raise_if_empty=False,
-        )
+        options = self.polars_options(quoted, commented)
+        return pl.read_csv(b"\n" + block if guarded else block, skip_lines=int(guarded), **options)
+
+    def polars_options(self, quoted: bool, commented: bool = False) -> dict[str, Any]:
+        return {
+            "has_header": False,
+            "schema": {str(n): pl.String for n in range(self.shape.width + self.shape.padding)},
+            "separator": self.syntax.mark,
+            "quote_char": self.syntax.quote if quoted else None,
+            "comment_prefix": self.syntax.comment if commented else None,
+            "empty_string_is_null": False,
+            "missing_columns": "insert",
+            "raise_if_empty": False,
+        }
+
+    def may_have_empty_rows(self, batch: pl.DataFrame) -> bool:
+        """A row can be empty only if every later column has an empty cell, and most batches fail that at once."""
+        return all(_has_gap(batch[name]) for name in self.names[1:])
 
     def _needs_lines(self, batch: pl.DataFrame, block: bytes, quoted: bool) -> bool:
         """Polars gives a blank line or a missing cell as empty cells. Whether there are some, and it matters."""
@@ -201,14 +207,13 @@ class Body:
             self.notes.warn(warning(Code.DATA, message, self.place(first), help=hint))
             self.warned = True
 
-    def _finished(self, batch: pl.DataFrame) -> pl.DataFrame:
+    def finished(self, batch: pl.DataFrame) -> pl.DataFrame:
         cells = pl.col(self.names)
         if self.syntax.mark != self.syntax.separator:
             batch = batch.with_columns(cells.str.replace_all(self.syntax.mark, self.syntax.separator, literal=True))
         if self.syntax.trim:
             batch = batch.with_columns(cells.str.strip_chars(" "))
-        # A row can be empty only if every later column has an empty cell, and most batches fail that at once.
-        if self.shape.keep_empty_rows or not all(_has_gap(batch[name]) for name in self.names[1:]):
+        if self.shape.keep_empty_rows or not self.may_have_empty_rows(batch):
             return batch
         filled = [pl.col("0").str.strip_chars() != "" if self.names[1:] else pl.col("0") != ""]
         filled += [pl.col(name).str.len_bytes() > 0 for name in self.names[1:]]

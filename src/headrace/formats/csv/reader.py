@@ -18,7 +18,7 @@ from headrace.formats.csv.records import Records, Unclosed
 from headrace.formats.csv.syntax import STAND_IN, Syntax
 from headrace.formats.headers import HEAD_ROWS, column_names, extent, find_header, joined, title_warning
 from headrace.formats.ranges import Range, ranges
-from headrace.formats.tables import BatchTable, Miscut, Spread, Table
+from headrace.formats.tables import ORDINAL, ORDINAL_TYPE, BatchTable, Miscut, Spread, Table
 from headrace.formats.text import BLOCK_BYTES, blocks, known_encoding, line_of
 from headrace.frames.rows import Tally
 from headrace.frames.services import Services
@@ -27,6 +27,7 @@ from headrace.plan.diagnostics import Code, HeadraceError, error
 from headrace.plan.spans import Place
 
 _HEAD_BYTES = 1 << 16
+_WORTH_A_SCAN = 8 << 20
 _Row = tuple[int, int, list[str]]  # first line, last line, cells
 
 
@@ -58,6 +59,7 @@ class CsvTable(BatchTable):
     """
 
     untyped = True
+    _scanned_by: Services | None = None
 
     def __init__(
         self,
@@ -136,6 +138,7 @@ class CsvTable(BatchTable):
         self.estimated_rows = None if self.packed else size * head.count(b"\n") // max(len(head), 1)
         self.splits_by = "" if self.packed else "by ranges of bytes"
         self.quoted = b'"' in head
+        self._plain = size > _WORTH_A_SCAN and not self.packed and _starts_as(self.path, head)
         lines = list(itertools.islice(io.StringIO(head.decode(errors="replace"), ""), above + skipped + HEAD_ROWS))
         declared = punctuation.declared_separator(lines[0]) if lines else None
         above = max(above, int(declared is not None))
@@ -191,16 +194,44 @@ class CsvTable(BatchTable):
             raise error(Code.DATA, message, Place(self.name))
         return block.replace(self.syntax.separator.encode(), STAND_IN.encode())
 
+    def read(self, run: Services, tally: Tally) -> pl.LazyFrame:
+        """A large file with no quotes goes straight to Polars' own scan, which is a sixth quicker than blocks."""
+        syntax, shape = self.syntax, self.shape
+        usual = shape == Shape(shape.lines_above, shape.width, keep_empty_rows=shape.keep_empty_rows)
+        usual = usual and not (syntax.trim or syntax.comment) and syntax.mark == syntax.separator
+        if not (self._plain and usual and self.encoding in (None, "utf-8") and self.never_holds(syntax.mark, run)):
+            return super().read(run, tally)
+        body, context = Body(syntax, shape, _notes(run), self._line), run.context
+
+        def tidy(batch: pl.DataFrame) -> pl.DataFrame:
+            context.stop_if_failed()
+            # Polars cannot tell a blank line from a row of empty cells, and gives nulls after a short first row.
+            if batch.to_series(-1).has_nulls() or (shape.keep_empty_rows and body.may_have_empty_rows(batch)):
+                raise pl.exceptions.ComputeError("the rows need the other reader")
+            kept = body.finished(batch)
+            tally.add(kept.height)
+            return kept
+
+        self._scanned_by = run
+        cells = pl.scan_csv(self.path, skip_lines=shape.lines_above, glob=False, **body.polars_options(quoted=False))
+        # Nothing is pushed past the callback: Polars notices an over-long row only if it parses every cell.
+        rows = cells.with_row_index(ORDINAL).cast({ORDINAL: ORDINAL_TYPE})
+        return rows.map_batches(context.watched(tidy), streamable=True, validate_output_schema=False)
+
+    def recover(self, failure: Exception) -> bool:
+        run, self._scanned_by = self._scanned_by, None
+        if run is None:
+            return super().recover(failure)
+        run.refuted.add(self.path)
+        return True
+
     def batches(self, run: Services | None) -> Iterator[pl.DataFrame]:
         size = _HEAD_BYTES * 4 if run and run.limit is not None else BLOCK_BYTES
         return self.parsed(run, self._blocks(self.shape.lines_above, size), self.shape.lines_above)
 
     def parsed(self, run: Services | None, text: Iterable[bytes], line: int) -> Iterator[pl.DataFrame]:
         """The rows in a stretch of the file: blocks of UTF-8 that start with a record, after this many lines."""
-        notes = Notes(Tally(), Tally(), lambda _: None)
-        if run:
-            notes = Notes(run.skipped("empty"), run.skipped("too many cells", rejected=True), run.context.warn)
-        return Body(self.syntax, self.shape, notes, self._line).batches(iter(text), line)
+        return Body(self.syntax, self.shape, _notes(run), self._line).batches(iter(text), line)
 
     def cut(self, count: int, spread: Spread) -> Sequence[Table]:
         how: dict[str, Any] = {"above": self.shape.lines_above, "quote": self.syntax.quote, "encoding": self.encoding}
@@ -225,6 +256,19 @@ class CsvTable(BatchTable):
 
     def __repr__(self) -> str:
         return f"{super().__repr__()} {self.syntax} {self.shape} {self.encoding} {self.decimal}"
+
+
+def _notes(run: Services | None) -> Notes:
+    if run is None:
+        return Notes(Tally(), Tally(), lambda _: None)
+    return Notes(run.skipped("empty"), run.skipped("too many cells", rejected=True), run.context.warn)
+
+
+def _starts_as(path: Path, head: bytes) -> bool:
+    """Whether the file's own bytes are its first block: it needed no other encoding or line ends."""
+    with path.open("rb") as file:
+        start = file.read(len(head) + 3)
+    return start.removeprefix(b"\xef\xbb\xbf").startswith(head) and start[:1] not in b"x(\x1f"
 
 
 class _CsvRange(BatchTable):
