@@ -168,8 +168,8 @@ class TaskCompiler(Compiler):
             action()
 
     def release(self) -> None:
-        """Let go of the rows. Frames hold callbacks that hold this, and Python cannot see a cycle through Polars."""
-        for held in (self._streams, self._arrived, self.shards, self.conclusions, *self._phase):
+        super().release()
+        for held in (self._arrived, self.shards, self.conclusions):
             held.clear()
 
     # Services
