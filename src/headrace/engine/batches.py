@@ -23,8 +23,8 @@ from headrace.plan.graph import Node, Stream, TypedPlan
 
 _SMALL_BYTES = 8 << 20  # a stored stream below this is kept in memory
 _HARMLESS = {
-    "after_phase", "assume_absent", "refuted", "counted", "dry_run", "identified", "limit", "part", "part_of", "reading",
-    "reduced", "scratch", "sink", "skipped",
+    "after_phase", "assume_absent", "counted", "dry_run", "identified", "limit", "part", "part_of", "reading",
+    "reduced", "refuted", "scratch", "sink", "skipped",
 }  # fmt: skip
 
 
