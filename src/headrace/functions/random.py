@@ -82,9 +82,11 @@ def random_choice(c: Checker, items: Typed, weights: Typed | None = None, seed: 
 @op(nulls="skip")
 def _position(b: Builder, draw: pl.Expr, totals: list[float]) -> pl.Expr:
     edges = pl.Series(totals, dtype=pl.Float64)
-    return b.apply(
-        lambda at: pl.Series(edges.search_sorted(at, side="right"), dtype=pl.Int64), [draw * totals[-1]], pl.Int64
-    )
+
+    def find(points: pl.Series) -> pl.Series:
+        return edges.search_sorted(points, side="right").cast(pl.Int64)
+
+    return b.apply(find, [draw * totals[-1]], pl.Int64)
 
 
 @op()

@@ -205,7 +205,7 @@ class Statements(Expressions):
                 hasattr(node, "level") and node.level
             ):
                 raise Decline(f"imports `{name}`")
-            load = self.frame.function.__builtins__["__import__"]  # type: ignore[attr-defined]
+            load = self.frame.function.__builtins__["__import__"]
             try:
                 module = load(name, {}, {}, [alias.name] if inside or alias.asname else [])
                 found = getattr(module, alias.name) if inside else module
