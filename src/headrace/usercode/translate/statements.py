@@ -4,6 +4,7 @@ import ast
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from typing import Any
 
 from headrace.usercode.translate import containers as c
 from headrace.usercode.translate import graph as g
@@ -205,7 +206,8 @@ class Statements(Expressions):
                 hasattr(node, "level") and node.level
             ):
                 raise Decline(f"imports `{name}`")
-            load = self.frame.function.__builtins__["__import__"]
+            function: Any = self.frame.function
+            load = function.__builtins__["__import__"]
             try:
                 module = load(name, {}, {}, [alias.name] if inside or alias.asname else [])
                 found = getattr(module, alias.name) if inside else module
