@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
@@ -17,11 +17,24 @@ from headrace.usercode.randomness import Draws
 WORKER_START_SECONDS = 0.15  # about what a worker takes to start; less work than this is done here
 _HERE_SECONDS, _AWAY_SECONDS = 0.02, 0.08  # the work in one chunk of rows
 _POLL_SECONDS = 0.1
+_this_thread = threading.local()
 
 
 def pool_of(context: Context) -> Pool:
     """The run's one pool. It has no process until it is given work."""
     return context.shared("worker pool", Pool, Pool.close)
+
+
+def _keep_thread_state() -> None:
+    """Python forgets a Polars thread between callbacks, which crashes libraries with state by thread, like pyproj.
+
+    One more hold on the thread's state keeps it. Moving to a thread of our own would deadlock any call of Polars.
+    """
+    if not getattr(_this_thread, "kept", False):
+        import ctypes
+
+        ctypes.pythonapi.PyGILState_Ensure()
+        _this_thread.kept = True
 
 
 class _Compact(NamedTuple):
@@ -105,12 +118,9 @@ class Runner:
         return pl.concat(parts)
 
     def _here(self, chunk: pl.DataFrame) -> tuple[pl.Series | Failure, float, bool]:
-        # Python forgets a Polars thread between calls, and libraries that keep state by thread, such as pyproj, crash.
-        thread = self.context.shared(
-            self, lambda: ThreadPoolExecutor(1, "headrace-python"), ThreadPoolExecutor.shutdown
-        )
+        _keep_thread_state()
         with self._turn, self._draws.in_place() if self._draws else nullcontext():
-            return thread.submit(timed, self.job, chunk).result()
+            return timed(self.job, chunk)
 
     def _with_source(self, failure: Failure, rows: pl.DataFrame) -> Failure:
         """A callable reaches a worker without its source lines, so let it fail here too for the traceback."""
