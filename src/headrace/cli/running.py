@@ -45,18 +45,18 @@ def pipeline_of(arguments: Namespace, is_text: bool = False) -> Pipeline:
     return Pipeline(request_of(arguments, is_text), settings, arguments.dialect)
 
 
+def run_options(arguments: Namespace) -> dict[str, Any]:
+    """The keyword arguments that a run and a sweep both take."""
+    names = ("output", "seed", "limit", "dry_run", "max_rejected", "allow_deletions", "cluster")
+    options = {name: getattr(arguments, name) for name in names}
+    return options | {"on_warning": lambda diagnostic: None if arguments.json else print_diagnostics([diagnostic])}
+
+
 def run_pipeline(pipeline: Pipeline, arguments: Namespace) -> None:
     _take_interrupts_from_polars()
     with progress_bar() as on_progress:
         run = pipeline.run(
-            output=arguments.output,
-            seed=arguments.seed,
-            limit=arguments.limit,
-            dry_run=arguments.dry_run,
-            max_rejected=arguments.max_rejected,
-            allow_deletions=arguments.allow_deletions,
-            cluster=arguments.cluster,
-            on_warning=lambda diagnostic: None if arguments.json else print_diagnostics([diagnostic]),
+            **run_options(arguments),
             on_progress=on_progress,
         )
     print_run(run, arguments.json)

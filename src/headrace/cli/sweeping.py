@@ -12,6 +12,7 @@ from headrace.api.sweep_results import RUNS_TABLE, SweepRun
 from headrace.api.sweeps import points_of, sweep
 from headrace.cli.printing import print_diagnostics, print_json
 from headrace.cli.progress import progress_bar
+from headrace.cli.running import run_options
 from headrace.files import shown
 from headrace.plan.diagnostics import Code, error, plural
 from headrace.sweeps.design import Point, split_values
@@ -53,17 +54,10 @@ def run_sweep(pipeline: Pipeline, arguments: Namespace, **more: Any) -> int:
         result = sweep(
             pipeline,
             points,
-            output=arguments.output,
-            seed=arguments.seed,
-            limit=arguments.limit,
-            dry_run=arguments.dry_run,
-            max_rejected=arguments.max_rejected,
-            allow_deletions=arguments.allow_deletions,
-            cluster=arguments.cluster,
+            **run_options(arguments),
             fresh=arguments.fresh,
             on_run=on_run,
             on_note=say,
-            on_warning=lambda diagnostic: None if arguments.json else print_diagnostics([diagnostic]),
             on_progress=on_progress,
             **{"workers": 1 if arguments.workers is None else arguments.workers, **more},
         )
